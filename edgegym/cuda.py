@@ -4,6 +4,7 @@ import functools
 import types
 from typing import Any
 
+import numpy as np
 from numba_cuda_mlir import cuda
 
 from edgegym import jit
@@ -17,11 +18,11 @@ def _get_thread_count() -> int:
     return cuda.gridsize(1)  # type: ignore[attr-defined]
 
 
-def _skip_prefetch(array: Any, index: int) -> None:
+def _skip_prefetch(array: np.ndarray, index: int) -> None:
     pass
 
 
-_REPLACEMENTS: dict[Any, Any] = {
+_REPLACEMENTS: dict[jit.Kernel, jit.Kernel] = {
     jit.get_thread_index: _get_thread_index,
     jit.get_thread_count: _get_thread_count,
     jit.prefetch: _skip_prefetch,
@@ -43,18 +44,18 @@ def _convert_globals(namespace: dict[str, Any], names: set[str]) -> dict[str, An
     return converted
 
 
-def convert_function(function: Any) -> Any:
+def convert_function(function: jit.Kernel) -> jit.Kernel:
     """Return a copy of a Python function that calls the CUDA builds of its helpers."""
     namespace = _convert_globals(function.__globals__, set(function.__code__.co_names))
     return types.FunctionType(function.__code__, namespace)
 
 
 @functools.cache
-def _compile_helper(helper: Any) -> Any:
+def _compile_helper(helper: jit.Kernel) -> jit.Kernel:
     return cuda.jit(convert_function(_REPLACEMENTS.get(helper, helper)), device=True)
 
 
 @functools.cache
-def compile_kernel(kernel: Any) -> Any:
+def compile_kernel(kernel: jit.Kernel) -> Any:
     """Return the CUDA build of a kernel that loops from get_thread_index by get_thread_count."""
-    return cuda.jit(convert_function(kernel.py_func))
+    return cuda.jit(convert_function(kernel.py_func))  # type: ignore[attr-defined]

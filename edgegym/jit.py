@@ -8,14 +8,20 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
+from numba.core.base import BaseContext
 from numba.core.caching import FunctionCache
+from numba.core.compiler import CompileResult
+from numba.core.typing import Signature
 from numba.extending import intrinsic, register_jitable
 
 PROJECT_PACKAGES = ("edgegym", "eua_gym", "station_gym", "agents")
+type Kernel = Callable[..., Any]  # A function that one of the jit decorators has compiled.
 
 
 def _iterate_imports(node: ast.AST, package: str) -> Iterator[str]:
@@ -69,11 +75,13 @@ def compute_source_digest(module_name: str) -> str:
 class _ImportAwareCache(FunctionCache):
     """Numba's own key covers only the kernel's file, so it misses a change in a callee's file."""
 
-    def __init__(self, function: Any) -> None:
+    def __init__(self, function: FunctionType) -> None:
         super().__init__(function)
         self._cache_file._source_stamp = compute_source_digest(function.__module__)
 
-    def load_overload(self, signature: Any, target_context: Any) -> Any:
+    def load_overload(
+        self, signature: Signature, target_context: BaseContext
+    ) -> CompileResult | None:
         try:
             return super().load_overload(signature, target_context)
         except Exception:  # Unpickling a corrupt file can raise any type. Reset and recompile.
@@ -81,26 +89,26 @@ class _ImportAwareCache(FunctionCache):
                 self.flush()
             return None
 
-    def save_overload(self, signature: Any, compiled: Any) -> None:
+    def save_overload(self, signature: Signature, compiled: CompileResult) -> None:
         try:
             super().save_overload(signature, compiled)
         except Exception:  # The disk is full, or the index is corrupt and read-only.
             self.disable()
 
 
-def _make_kernel_decorator[F: Callable[..., Any]](**options: Any) -> Callable[[F], F]:
+def _make_kernel_decorator[F: Callable[..., Any]](**options: bool) -> Callable[[F], F]:
     def decorate(function: F) -> F:
         dispatcher: Any = numba.njit(  # type: ignore[call-overload]
             function, nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options
         )
         with suppress(RuntimeError):  # No cache directory is writable.
-            dispatcher._cache = _ImportAwareCache(function)
+            dispatcher._cache = _ImportAwareCache(function)  # type: ignore[arg-type]
         return dispatcher
 
     return decorate
 
 
-def _make_helper_decorator[F: Callable[..., Any]](fastmath: Any) -> Callable[[F], F]:
+def _make_helper_decorator[F: Callable[..., Any]](fastmath: bool | set[str]) -> Callable[[F], F]:
     def decorate(function: F) -> F:
         vars(function)["is_kernel_helper"] = True
         options = {"error_model": "numpy", "forceinline": True, "_nrt": False}
@@ -120,12 +128,12 @@ inline = _make_helper_decorator(fastmath=False)
 simd = _make_helper_decorator(fastmath={"reassoc", "contract", "nsz", "arcp", "nnan"})
 
 
-def specialize_kernel(kernel: Any, *arguments: Any) -> Callable[..., Any]:
+def specialize_kernel(kernel: Kernel, *arguments: object) -> Kernel:
     """Return the kernel compiled for the types of arguments. Later calls must use the same types.
 
-    The result skips Numba's type dispatch, which takes 3 µs for a struct of arrays.
+    The result skips Numba's type dispatch, which takes longer than a small kernel.
     """
-    return kernel.compile(tuple(map(numba.typeof, arguments)))
+    return kernel.compile(tuple(map(numba.typeof, arguments)))  # type: ignore[attr-defined]
 
 
 @inline
@@ -141,9 +149,14 @@ def get_thread_count() -> int:
 
 
 @intrinsic
-def _emit_prefetch(typing_context: Any, array_type: Any) -> Any:
-    def generate_code(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        pointer_type, int32 = ir.IntType(8).as_pointer(), ir.IntType(32)
+def _emit_prefetch(
+    typing_context: object, array_type: numba.types.Array
+) -> tuple[Signature, Callable[..., None]]:
+    def generate_code(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: list[ir.Value]
+    ) -> None:
+        pointer_type = ir.IntType(8).as_pointer()
+        int32 = ir.IntType(32)
         function_type = ir.FunctionType(ir.VoidType(), [pointer_type, int32, int32, int32])
         function = builder.module.declare_intrinsic("llvm.prefetch", [pointer_type], function_type)
         data = context.make_array(array_type)(context, builder, arguments[0]).data
@@ -154,6 +167,6 @@ def _emit_prefetch(typing_context: Any, array_type: Any) -> Any:
 
 
 @inline
-def prefetch(array: Any, index: int) -> None:
+def prefetch(array: np.ndarray, index: int) -> None:
     """Start loading array[index] into the CPU's cache. The CUDA build does nothing."""
     _emit_prefetch(array[index:])  # type: ignore[call-arg]

@@ -1,37 +1,66 @@
 """Structs of arrays: NamedTuples whose annotations give each field's dtype and shape.
 
-A field is declared as `load: Annotated[Array, "float64[envs, servers, resources]"]`. An axis is
-an integer or a name whose length the caller supplies.
+A field is declared as `load: Annotated[Array, "float64[envs, servers, R]"]`. An axis is an integer,
+or a name whose length the caller supplies. The length of an integer or uppercase axis is a constant
+to the CPU compiler, which unrolls loops over it, and compiles a kernel anew for each value.
 """
 
 import functools
 import re
 import typing
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
-from edgegym.backends import Backend
+# A NumPy array or a torch tensor, according to the backend. Kernels index both in the same way.
+type Array = Any
 
-type Array = Any  # A NumPy array or a torch tensor, according to the backend.
+
+@runtime_checkable
+class Struct(Protocol):
+    """A NamedTuple."""
+
+    @property
+    def _fields(self) -> tuple[str, ...]: ...
+
+    def __iter__(self) -> Iterator[Any]: ...
+
+
+class ArrayLayout(NamedTuple):
+    dtype: str
+    axes: tuple[str, ...]
 
 
 @functools.cache
-def _parse_fields(struct_type: type) -> list[list[str]]:
-    hints = typing.get_type_hints(struct_type, include_extras=True)
-    return [re.findall(r"\w+", hint.__metadata__[0]) for hint in hints.values()]
+def get_array_layouts(struct_type: type) -> dict[str, ArrayLayout]:
+    """Return the declared layout of each field that has one."""
+    layouts = {}
+    for name, hint in typing.get_type_hints(struct_type, include_extras=True).items():
+        if typing.get_origin(hint) is typing.Annotated:
+            dtype, *axes = re.findall(r"\w+", hint.__metadata__[0])
+            layouts[name] = ArrayLayout(dtype, tuple(axes))
+    return layouts
 
 
-def allocate_struct[Struct](
-    struct_type: type[Struct], sizes: Mapping[str, int], backend: Backend, previous: Any = None
-) -> Struct:
+def is_constant_axis(axis: str) -> bool:
+    return axis.isdigit() or axis.isupper()
+
+
+class Allocator(Protocol):
+    def allocate_zeros(self, shape: tuple[int, ...], dtype: str) -> Array: ...
+
+
+def allocate_struct[S](
+    struct_type: type[S], sizes: Mapping[str, int], backend: Allocator, previous: S | None = None
+) -> S:
     """Return a struct of zeros. If given, the smaller struct `previous` is copied into it."""
-    arrays = []
-    for index, (dtype, *axes) in enumerate(_parse_fields(struct_type)):  # type: ignore[arg-type]
-        shape = tuple(int(axis) if axis.isdigit() else sizes[axis] for axis in axes)
-        if previous is not None and previous[index].shape == shape:
-            arrays.append(previous[index])
+    arrays = {}
+    for name, layout in get_array_layouts(struct_type).items():
+        shape = tuple(int(axis) if axis.isdigit() else sizes[axis] for axis in layout.axes)
+        old_array = None if previous is None else getattr(previous, name)
+        if old_array is not None and old_array.shape == shape:
+            arrays[name] = old_array
             continue
-        arrays.append(backend.allocate_zeros(shape, dtype))
-        if previous is not None:
-            arrays[-1][tuple(map(slice, previous[index].shape))] = previous[index]
-    return struct_type(*arrays)
+        arrays[name] = backend.allocate_zeros(shape, layout.dtype)
+        if old_array is not None:
+            arrays[name][tuple(map(slice, old_array.shape))] = old_array
+    return struct_type(**arrays)

@@ -93,8 +93,8 @@ class BatchedSimulator(ABC):
             "candidates": n_candidates,
             "features": n_features,
             "observed_servers": sizes["servers"] if self.observation == "servers" else 1,
-            "user_columns": sizes["resources"] + 2,
-            "server_columns": sizes["resources"] + 4,
+            "user_columns": sizes["R"] + 2,
+            "server_columns": sizes["R"] + 4,
         }
 
     @abstractmethod
@@ -208,7 +208,7 @@ class BatchedSimulator(ABC):
                 f"the limit is {MAX_TOTAL_ROWS:,}"
             )
         sizes |= self._get_observation_sizes(sizes)
-        backend, resource_count, self.sizes = self.backend, self.sizes.get("resources", 0), sizes
+        backend, resource_count, self.sizes = self.backend, self.sizes.get("R", 0), sizes
         self._host_data = allocate_struct(self.data_type, sizes, Backend(), self._host_data)
         if backend.device is None:
             self.data = self._host_data
@@ -216,7 +216,6 @@ class BatchedSimulator(ABC):
             self.data = allocate_struct(self.data_type, sizes, backend, self.data)
         self.state = allocate_struct(self.state_type, sizes, backend, self.state)
         self.state.inverse_references[..., resource_count:] = UNDEMANDED_INVERSE  # New columns.
-        self.settings = self.settings._replace(resource_axis=(0,) * sizes["resources"])
         self._bind_kernel()
 
     def _bind_kernel(self) -> None:
@@ -300,15 +299,3 @@ def decode_action(state: Any, settings: Any, env: int, action: int) -> int:
     if action == cloud:
         return rules.CLOUD
     return state.candidate_servers[env, action] if settings.observe_candidates else action
-
-
-@inline
-def has_declared_resource_count(data: Any, state: Any, settings: Any) -> bool:
-    """Return True. Testing it makes R a constant to the compiler, which then unrolls the loops."""
-    count = len(settings.resource_axis)
-    return (
-        (data.demands.shape[2] == count)
-        & (data.capacities.shape[2] == count)
-        & (state.load.shape[2] == count)
-        & (state.totals.shape[2] == count)
-    )

@@ -13,7 +13,7 @@ from eua_gym.online import dynamics
 from eua_gym.online import features as field
 from eua_gym.online import state as columns
 from eua_gym.online.state import OnlineData, OnlineSettings, OnlineState
-from eua_gym.simulator import RESET, SKIP, decode_action, has_declared_resource_count
+from eua_gym.simulator import RESET, SKIP, decode_action
 
 RECENCY_WINDOW = 1 / (1 - dynamics.RECENCY_DECAY)  # Slots.
 PRIOR_STAY, DWELL_SCALE = 30.0, 8.0  # Slots.
@@ -225,8 +225,6 @@ def _observe_candidates(
 def step_with_servers(
     first: int, end: int, data: OnlineData, state: OnlineState, settings: OnlineSettings
 ) -> None:
-    if not has_declared_resource_count(data, state, settings):
-        return
     n_resources = data.demands.shape[2]
     for env in range(first + get_thread_index(), end, get_thread_count()):
         index, action, state.rewards[env] = env // settings.samples, state.actions[env], 0.0
@@ -255,8 +253,6 @@ def step_with_servers(
 def step_with_candidates(
     first: int, end: int, data: OnlineData, state: OnlineState, settings: OnlineSettings
 ) -> None:
-    if not has_declared_resource_count(data, state, settings):
-        return
     for env in range(first + get_thread_index(), end, get_thread_count()):
         index, action, state.rewards[env] = env // settings.samples, state.actions[env], 0.0
         if action == RESET:

@@ -110,7 +110,7 @@ class OnlineSimulator(BatchedSimulator):
             "waypoints": len(problem.paths.waypoints) + 1 if problem.paths else 1,
             "servers": problem.n_servers,
             "server_bounds": problem.n_servers + 1,
-            "resources": problem.n_resources,
+            "R": problem.n_resources,
             "bucket_bounds": len(problem.grid.indptr),
             "bucket_entries": len(problem.grid.servers),
             "recorded_slots": recorded_slots,

@@ -48,7 +48,6 @@ class OnlineSettings(NamedTuple):
     samples: int = 1  # Envs per problem.
     skip_forced_steps: int = 0  # Play every step that has one legal action, for training.
     record_server_rewards: int = 0  # Fill server_rewards, for local credit.
-    resource_axis: tuple[int, ...] = (0,)  # R zeros: a tuple's length is part of its type.
 
 
 class OnlineData(NamedTuple):
@@ -57,14 +56,14 @@ class OnlineData(NamedTuple):
     counts: Annotated[Array, "int64[problems, 7]"]
     coefficients: Annotated[Array, "float64[problems, 4]"]
     positions: Annotated[Array, "float64[problems, users, 2]"]
-    demands: Annotated[Array, "float64[problems, users, resources]"]
+    demands: Annotated[Array, "float64[problems, users, R]"]
     sessions: Annotated[Array, "int32[problems, users, 2]"]
     arrival_order: Annotated[Array, "int32[problems, users]"]
     departure_order: Annotated[Array, "int32[problems, users]"]
     waypoint_indptr: Annotated[Array, "int32[problems, user_bounds]"]
     waypoints: Annotated[Array, "float64[problems, waypoints, 3]"]
     servers: Annotated[Array, "float64[problems, servers, 5]"]
-    capacities: Annotated[Array, "float64[problems, servers, resources]"]
+    capacities: Annotated[Array, "float64[problems, servers, R]"]
     bucket_indptr: Annotated[Array, "int32[problems, bucket_bounds]"]
     bucket_servers: Annotated[Array, "int32[problems, bucket_entries]"]
 
@@ -86,15 +85,15 @@ class OnlineState(NamedTuple):
     waypoint_cursors: Annotated[Array, "int32[envs, users]"]
     listed_users: Annotated[Array, "int32[envs, users]"]  # The present ones, if users move.
     pending_users: Annotated[Array, "int32[envs, users]"]  # Those with a decision in this slot.
-    load: Annotated[Array, "float64[envs, servers, resources]"]
+    load: Annotated[Array, "float64[envs, servers, R]"]
     user_counts: Annotated[Array, "int32[envs, servers]"]
-    totals: Annotated[Array, "float64[envs, 2, resources]"]
+    totals: Annotated[Array, "float64[envs, 2, R]"]
     server_statistics: Annotated[Array, "float64[envs, servers, 7]"]
     server_rewards: Annotated[Array, "float32[envs, recorded_slots, servers]"]
     covering_servers: Annotated[Array, "int32[envs, server_bounds]"]
     scratch_servers: Annotated[Array, "int32[envs, server_bounds]"]
-    references: Annotated[Array, "float64[envs, 2, resources]"]
-    inverse_references: Annotated[Array, "float64[envs, 2, resources]"]
+    references: Annotated[Array, "float64[envs, 2, R]"]
+    inverse_references: Annotated[Array, "float64[envs, 2, R]"]
     candidate_keys: Annotated[Array, "float64[envs, candidates]"]
     candidate_servers: Annotated[Array, "int32[envs, candidates]"]
 

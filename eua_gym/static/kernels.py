@@ -8,7 +8,7 @@ import math
 from edgegym.jit import get_thread_count, get_thread_index, inline, jit_without_allocation, prefetch
 from eua_gym.core import candidates as field
 from eua_gym.core import rules
-from eua_gym.simulator import RESET, SKIP, decode_action, has_declared_resource_count
+from eua_gym.simulator import RESET, SKIP, decode_action
 from eua_gym.static import state as columns
 from eua_gym.static.state import StaticData, StaticSettings, StaticState
 
@@ -279,8 +279,6 @@ def _prefetch_envs(
 def step_with_servers(
     first: int, end: int, data: StaticData, state: StaticState, settings: StaticSettings
 ) -> None:
-    if not has_declared_resource_count(data, state, settings):
-        return
     for env in range(first + get_thread_index(), end, get_thread_count()):
         _prefetch_envs(data, state, settings, env, end)
         index = env // settings.samples
@@ -294,8 +292,6 @@ def step_with_servers(
 def step_with_candidates(
     first: int, end: int, data: StaticData, state: StaticState, settings: StaticSettings
 ) -> None:
-    if not has_declared_resource_count(data, state, settings):
-        return
     for env in range(first + get_thread_index(), end, get_thread_count()):
         _prefetch_envs(data, state, settings, env, end)
         index = env // settings.samples

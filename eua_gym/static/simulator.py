@@ -102,7 +102,7 @@ class StaticSimulator(BatchedSimulator):
             "user_bounds": problem.n_users + 1,
             "pairs": len(problem.coverage.server_indices) + 1,
             "servers": problem.n_servers,
-            "resources": problem.n_resources,
+            "R": problem.n_resources,
         }
 
     def _get_observation_sizes(self, sizes: dict[str, int]) -> dict[str, int]:
@@ -110,7 +110,7 @@ class StaticSimulator(BatchedSimulator):
         return super()._get_observation_sizes(sizes) | {
             "pair_features": PAIR_LATER_DEMAND + 1 if observe_candidates else 1,
             "observed_users": sizes["users"] if self.settings.observe_users else 1,
-            "user_table_columns": sizes["resources"] + 3,
+            "user_table_columns": sizes["R"] + 3,
         }
 
     def compute_order(self, instance: Instance) -> np.ndarray:

@@ -31,7 +31,6 @@ class StaticSettings(NamedTuple):
     hide_later_users: int
     samples: int = 1  # Envs per problem.
     skip_forced_steps: int = 0  # Play every step that has one legal action, for training.
-    resource_axis: tuple[int, ...] = (0,)  # R zeros: a tuple's length is part of its type.
 
 
 class StaticData(NamedTuple):
@@ -40,13 +39,13 @@ class StaticData(NamedTuple):
     counts: Annotated[Array, "int64[problems, 3]"]
     coefficients: Annotated[Array, "float64[problems, 3]"]
     users: Annotated[Array, "float64[problems, users, 3]"]
-    demands: Annotated[Array, "float64[problems, users, resources]"]
+    demands: Annotated[Array, "float64[problems, users, R]"]
     servers: Annotated[Array, "float64[problems, servers, 5]"]
-    capacities: Annotated[Array, "float64[problems, servers, resources]"]
+    capacities: Annotated[Array, "float64[problems, servers, R]"]
     indptr: Annotated[Array, "int32[problems, user_bounds]"]
     server_indices: Annotated[Array, "int32[problems, pairs]"]
     pair_features: Annotated[Array, "float32[problems, pairs, pair_features]"]
-    inverse_references: Annotated[Array, "float64[problems, 2, resources]"]
+    inverse_references: Annotated[Array, "float64[problems, 2, R]"]
 
 
 class StaticState(NamedTuple):
@@ -60,13 +59,13 @@ class StaticState(NamedTuple):
 
     step_index: Annotated[Array, "int64[envs]"]
     allocation: Annotated[Array, "int32[envs, users]"]
-    load: Annotated[Array, "float64[envs, servers, resources]"]
+    load: Annotated[Array, "float64[envs, servers, R]"]
     user_counts: Annotated[Array, "int32[envs, servers]"]
-    totals: Annotated[Array, "float64[envs, 2, resources]"]
+    totals: Annotated[Array, "float64[envs, 2, R]"]
     counters: Annotated[Array, "int64[envs, 3]"]
     linear_return: Annotated[Array, "float64[envs]"]  # The objective without its utilization term.
-    references: Annotated[Array, "float64[envs, 2, resources]"]
-    inverse_references: Annotated[Array, "float64[envs, 2, resources]"]
+    references: Annotated[Array, "float64[envs, 2, R]"]
+    inverse_references: Annotated[Array, "float64[envs, 2, R]"]
     candidate_keys: Annotated[Array, "float64[envs, candidates]"]
     candidate_servers: Annotated[Array, "int32[envs, candidates]"]
 

@@ -1,0 +1,162 @@
+"""Passes a struct to CPU kernels as one pointer, whatever its number of fields.
+
+Numba unboxes every array of a tuple at each call, and copies all of them into each helper. A
+StructPointer instead addresses a table of 64-bit words, from which a kernel loads the fields that
+it uses. The kernel's source is the same for both.
+"""
+
+import hashlib
+from typing import NamedTuple, Self
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.core.base import BaseContext
+from numba.core.pythonapi import _UnboxContext
+from numba.core.typing.templates import AttributeTemplate
+from numba.extending import (
+    NativeValue,
+    infer_getattr,
+    lower_getattr_generic,
+    models,
+    register_model,
+    typeof_impl,
+    unbox,
+)
+from numba.np.arrayobj import populate_array
+
+from edgegym.structs import Struct, get_array_layouts, is_constant_axis
+
+WORD = ir.IntType(64)
+
+
+class _Field(NamedTuple):
+    name: str
+    type: types.Type
+    offset: int  # In words. An array has its data address there, and then its shape.
+    shape: tuple[int | None, ...]  # None for a length that is loaded from the table.
+
+
+class StructPointerType(types.Type):
+    """The Numba type of a StructPointer."""
+
+    def __init__(self, struct_name: str, fields: tuple[_Field, ...]) -> None:
+        self.fields = {field.name: field for field in fields}
+        # Numba identifies a type by its name, and repeats the name in every symbol.
+        digest = hashlib.sha256(repr(fields).encode()).hexdigest()[:16]
+        super().__init__(f"{struct_name}_{digest}")
+
+
+class StructPointer(int):
+    """The address of a table for a NamedTuple of C-contiguous arrays, numbers and NamedTuples."""
+
+    numba_type: StructPointerType
+    _referenced: list[object]  # The struct, then all else whose address is in use.
+
+    def __new__(cls, struct: Struct) -> Self:
+        layouts = get_array_layouts(type(struct))
+        words: list[int] = []
+        fields = []
+        referenced: list[object] = [struct]
+        for name, value in zip(struct._fields, struct, strict=True):
+            shape: tuple[int | None, ...] = ()
+            offset = len(words)
+            if isinstance(value, np.ndarray):
+                if not value.flags.c_contiguous:
+                    raise ValueError(f"{type(struct).__name__}.{name} must be C-contiguous")
+                axes = layouts[name].axes if name in layouts else ("any",) * value.ndim
+                shape = tuple(
+                    length if is_constant_axis(axis) else None
+                    for axis, length in zip(axes, value.shape, strict=True)
+                )
+                words += [value.ctypes.data, *value.shape]
+            elif isinstance(value, Struct):
+                value = StructPointer(value)
+                referenced.append(value)
+                words.append(value)
+            elif isinstance(value, float):
+                words.append(np.float64(value).view(np.int64).item())
+            elif isinstance(value, int):
+                words.append(value)
+            else:
+                raise TypeError(f"{type(struct).__name__}.{name} cannot be {value!r}")
+            fields.append(_Field(name, numba.typeof(value), offset, shape))
+        table = np.array(words, np.int64)
+        pointer = super().__new__(cls, table.ctypes.data)
+        pointer.numba_type = StructPointerType(type(struct).__name__, tuple(fields))
+        pointer._referenced = [*referenced, table]
+        return pointer
+
+    def __reduce__(self) -> tuple[type[StructPointer], tuple[object]]:
+        return StructPointer, (self._referenced[0],)
+
+
+@typeof_impl.register(StructPointer)
+def _get_pointer_type(pointer: StructPointer, context: object) -> StructPointerType:
+    return pointer.numba_type
+
+
+@register_model(StructPointerType)
+class _StructPointerModel(models.PrimitiveModel):
+    def __init__(self, manager: object, struct_type: StructPointerType) -> None:
+        super().__init__(manager, struct_type, WORD.as_pointer())
+
+
+@unbox(StructPointerType)
+def _unbox_pointer(
+    struct_type: StructPointerType, argument: ir.Value, context: _UnboxContext
+) -> NativeValue:
+    pointer = context.pyapi.long_as_voidptr(argument)
+    return NativeValue(context.builder.bitcast(pointer, WORD.as_pointer()))
+
+
+@infer_getattr
+class _FieldTypes(AttributeTemplate):
+    key = StructPointerType
+
+    def generic_resolve(self, struct_type: StructPointerType, name: str) -> types.Type | None:
+        return struct_type.fields[name].type if name in struct_type.fields else None
+
+
+def _load_word(builder: ir.IRBuilder, table: ir.Value, offset: int) -> ir.Value:
+    word = builder.load(builder.gep(table, [WORD(offset)]))
+    # The table never changes, so LLVM need not load a word again after a store to an array.
+    word.set_metadata("invariant.load", builder.module.add_metadata([]))
+    return word
+
+
+def _load_array(
+    context: BaseContext, builder: ir.IRBuilder, table: ir.Value, field: _Field
+) -> ir.Value:
+    shape = [
+        _load_word(builder, table, field.offset + 1 + axis) if length is None else WORD(length)
+        for axis, length in enumerate(field.shape)
+    ]
+    item_size = WORD(context.get_abi_sizeof(context.get_data_type(field.type.dtype)))
+    strides = [item_size]
+    for length in reversed(shape[1:]):
+        strides.insert(0, builder.mul(strides[0], length))
+    array = context.make_array(field.type)(context, builder)
+    data = builder.inttoptr(_load_word(builder, table, field.offset), array.data.type)
+    populate_array(array, data, shape, strides, item_size, meminfo=None)
+    return array._getvalue()
+
+
+@lower_getattr_generic(StructPointerType)
+def _load_field(
+    context: BaseContext,
+    builder: ir.IRBuilder,
+    struct_type: StructPointerType,
+    table: ir.Value,
+    name: str,
+) -> ir.Value:
+    field = struct_type.fields[name]
+    if isinstance(field.type, types.Array):
+        return _load_array(context, builder, table, field)
+    word = _load_word(builder, table, field.offset)
+    if isinstance(field.type, StructPointerType):
+        return builder.inttoptr(word, WORD.as_pointer())
+    if isinstance(field.type, types.Boolean):
+        return cgutils.as_bool_bit(builder, word)
+    return builder.bitcast(word, context.get_value_type(field.type))
