@@ -4,10 +4,17 @@ A server's embedding is linear in its 8 features, so every matrix that acts on a
 collapses into one that acts on the features. Attention then runs over 8 numbers per server.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.function import FunctionCtx
+
+from agents.dsam.inputs import N_SERVER_FEATURES
+
+# The number of hidden activations that BlockwiseTanhLayer computes at a time.
+CPU_BLOCK_SIZE = 2**18
+GPU_BLOCK_SIZE = 2**26
 
 
 class FoldedWeights(NamedTuple):
@@ -20,8 +27,9 @@ class FoldedWeights(NamedTuple):
 class Decoder(nn.Module):
     def __init__(self, user_width: int, width: int, temperature: float, alpha: float) -> None:
         super().__init__()
-        self.temperature, self.alpha = temperature, alpha
-        self.embed_server = nn.Linear(8, width)
+        self.temperature = temperature
+        self.alpha = alpha
+        self.embed_server = nn.Linear(N_SERVER_FEATURES, width)
         self.query = nn.Linear(user_width, width, bias=False)
         self.key = nn.Linear(width, width, bias=False)
         self.value = nn.Linear(width, width, bias=False)
@@ -35,11 +43,17 @@ class Decoder(nn.Module):
         return users @ (keys @ self.query.weight).T / keys.shape[1] ** 0.5
 
     def fold_weights(self) -> FoldedWeights:
+        # A row per server feature, then a row for the bias.
         embedding = torch.cat([self.embed_server.weight.T, self.embed_server.bias[None]])
         context = self.point_context(self.alpha * self.value(embedding))
         server = self.point_server(embedding)
         output = self.temperature * self.point_output.weight[0]
-        return FoldedWeights(context[:8], server[:8], context[8] + server[8], output)
+        return FoldedWeights(
+            context=context[:N_SERVER_FEATURES],
+            server=server[:N_SERVER_FEATURES],
+            bias=context[N_SERVER_FEATURES] + server[N_SERVER_FEATURES],
+            output=output,
+        )
 
 
 def compute_glimpse(queries: Tensor, servers: Tensor) -> Tensor:
@@ -64,36 +78,38 @@ class BlockwiseTanhLayer(torch.autograd.Function):
 
     @staticmethod
     def get_block_rows(inputs: Tensor, weights: Tensor) -> int:
-        return (2**26 if inputs.is_cuda else 2**18) // weights.shape[1]
+        block_size = GPU_BLOCK_SIZE if inputs.is_cuda else CPU_BLOCK_SIZE
+        return block_size // weights.shape[1]
 
     @staticmethod
-    def forward(ctx: Any, inputs: Tensor, weights: Tensor, output: Tensor) -> Tensor:
+    def forward(ctx: FunctionCtx, inputs: Tensor, weights: Tensor, output: Tensor) -> Tensor:
+        """Return (n,) from inputs (n, n_features), weights (n_features, width), output (width,)."""
         ctx.save_for_backward(inputs, weights, output)
         blocks = inputs.split(BlockwiseTanhLayer.get_block_rows(inputs, weights))
         # tanh(x) = 2·sigmoid(2x) - 1, and torch's sigmoid is faster on a CPU.
-        doubled = 2 * weights
-        return (
-            2 * torch.cat([(rows @ doubled).sigmoid_() @ output for rows in blocks]) - output.sum()
-        )
+        doubled_weights = 2 * weights
+        sigmoid_sums = [(rows @ doubled_weights).sigmoid_() @ output for rows in blocks]
+        return 2 * torch.cat(sigmoid_sums) - output.sum()
 
     @staticmethod
-    def backward(ctx: Any, output_gradient: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        inputs, weights, output = ctx.saved_tensors
-        size = BlockwiseTanhLayer.get_block_rows(inputs, weights)
-        doubled, scaled_transpose = 2 * weights, (4 * weights * output).T.contiguous()
-        input_gradients, weight_gradient, vector_gradient = (
-            [],
-            torch.zeros_like(weights),
-            torch.zeros_like(output),
-        )
-        for rows, scale in zip(inputs.split(size), output_gradient.split(size), strict=True):
-            hidden = (rows @ doubled).sigmoid_()
-            vector_gradient += scale @ hidden
+    def backward(ctx: FunctionCtx, result_gradient: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        inputs, weights, output = ctx.saved_tensors  # type: ignore[attr-defined]
+        block_rows = BlockwiseTanhLayer.get_block_rows(inputs, weights)
+        # With s = sigmoid(2x), the derivative of tanh(x) is 4·s·(1 - s).
+        doubled_weights = 2 * weights
+        scaled_transpose = (4 * weights * output).T.contiguous()
+        input_gradients = []
+        weight_gradient = torch.zeros_like(weights)
+        output_gradient = torch.zeros_like(output)
+        blocks = zip(inputs.split(block_rows), result_gradient.split(block_rows), strict=True)
+        for rows, row_gradients in blocks:
+            hidden = (rows @ doubled_weights).sigmoid_()
+            output_gradient += row_gradients @ hidden
             slope = hidden.addcmul_(hidden, hidden, value=-1)
-            weight_gradient.addmm_((rows * scale[:, None]).T, slope)
-            input_gradients.append(slope @ scaled_transpose * scale[:, None])
+            weight_gradient.addmm_((rows * row_gradients[:, None]).T, slope)
+            input_gradients.append(slope @ scaled_transpose * row_gradients[:, None])
         return (
             torch.cat(input_gradients),
             4 * weight_gradient * output,
-            2 * vector_gradient - output_gradient.sum(),
+            2 * output_gradient - result_gradient.sum(),
         )

@@ -5,38 +5,51 @@ of triton_rollout.
 """
 
 import importlib.util
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from agents.dsam.inputs import N_RESOURCES, scale_features
+from agents.dsam.config import DSAMLearnerConfig
+from agents.dsam.device_sampler import DeviceBatch, DeviceSampler
+from agents.dsam.inputs import ACTIVE_FEATURE, N_RESOURCES, RESIDUAL_FEATURES, scale_features
 from agents.dsam.model import DSAM
 from agents.reinforce.fused_learner import FusedLearner
 from agents.training import distributed
 from agents.training.devices import GraphedFunction, enable_mixed_precision
 from eua_gym import UniformUserGenerator, UtilizationObjective
+from eua_gym.core.instance import CAPACITY_OFFSET, RADIUS_COLUMN
 
-MAX_USERS, MAX_SERVERS, MAX_WIDTH = 2048, 256, 256
+if TYPE_CHECKING:  # Triton is optional, so DeviceLearner imports this module when it is created.
+    from agents.dsam.triton_rollout import DeviceRollout
+
+MAX_USERS = 2048
+MAX_SERVERS = 256
+MAX_WIDTH = 256
+MAX_SINGLE_WARP_WIDTH = 128
 MAX_EXTENT = 1e3  # In mean radii. Beyond it, float32 coordinates are too coarse.
-SAFETY_DEVIATIONS = 8  # The padding of the proposals and pairs, in standard deviations.
 REFRESH_INTERVAL = 40  # A refresh of SOAP's bases synchronizes, and costs several steps.
+EARLY_REFRESHES = (5, 15)  # Further update counts at which the bases are refreshed.
+MIN_ACTIVE_CAPACITY = 1e-30  # Avoids 0 / 0 in an episode without an active server.
+MIN_EXPONENTIAL_SAMPLE = 1e-20  # Keeps the Gumbel noise finite.
 
 
-def is_supported(config: Any) -> bool:
-    """Return whether the device step covers a DSAMTraining's generator, objective and sizes."""
+def is_supported(config: DSAMLearnerConfig) -> bool:
+    """Return whether the device step covers config's generator, objective and sizes."""
     simulator = config.make_simulator()
     generator = simulator.scenario.generator
     if type(generator) is not UniformUserGenerator or not importlib.util.find_spec("triton"):
         return False
     servers = generator.servers
+    capacities = servers[:, CAPACITY_OFFSET:]
+    extent = np.ptp(servers[:, :2], axis=0).max()
     return bool(
         type(simulator.objective) is UtilizationObjective
-        and servers.shape[1] == 3 + N_RESOURCES
-        and servers[:, 3:].any(axis=0).all()
-        and np.ptp(servers[:, :2], axis=0).max() <= MAX_EXTENT * servers[:, 2].mean()
+        and capacities.shape[1] == N_RESOURCES
+        and capacities.any(axis=0).all()
+        and extent <= MAX_EXTENT * servers[:, RADIUS_COLUMN].mean()
         and len(generator.levels) <= MAX_USERS
         and len(servers) <= MAX_SERVERS
         and config.model.width <= MAX_WIDTH
@@ -44,84 +57,52 @@ def is_supported(config: Any) -> bool:
     )
 
 
-class DeviceSampler:
-    """Samples UniformUserGenerator's distribution in torch, with static shapes."""
-
-    def __init__(self, generator: UniformUserGenerator, device: torch.device) -> None:
-        n_users, center = len(generator.levels), generator.servers[:, :2].mean(axis=0)
-        features = np.pad(generator.servers, ((0, 0), (0, 1)))
-        features[:, :2] -= center
-        self.cell_size = generator.grid.cell_size
-        arrays = (features.T, generator.cells * self.cell_size - center)
-        self.features, self.cell_corners, self.demands = (
-            torch.tensor(array, dtype=torch.float32, device=device).contiguous()
-            for array in (*arrays, generator.demand_levels[generator.levels])
-        )
-        probe = UniformUserGenerator(generator.servers, 20_000)(np.random.default_rng(0))
-        counts = np.diff(probe.coverage.indptr)
-        margin = SAFETY_DEVIATIONS * n_users**0.5
-        self.pair_capacity = int(1.02 * counts.mean() * n_users + margin * counts.std()) + 16
-        self.n_proposals = int((1.1 * n_users + margin + 32) / generator.acceptance_rate)
-
-    def compute_coverage(self, points: Tensor) -> Tensor:
-        """Return (..., M) bool from points (..., 2)."""
-        x, y, radius = self.features[:3]
-        return (points[..., :1] - x) ** 2 + (points[..., 1:] - y) ** 2 <= radius**2
-
-    def sample_batch(self, batch_size: int) -> Any:
-        """Return a DeviceBatch by rejection sampling."""
-        from agents.dsam.triton_rollout import DeviceBatch
-
-        n_users, device = len(self.demands), self.features.device
-        shape = (batch_size, self.n_proposals)
-        points = self.cell_corners[torch.randint(len(self.cell_corners), shape, device=device)]
-        points = points + self.cell_size * torch.rand(*shape, 2, device=device)
-        kept, n_accepted = _find_first_true(self.compute_coverage(points).any(-1), n_users)
-        points = points.gather(1, kept[..., None].expand(-1, -1, 2))
-        covered = self.compute_coverage(points)
-        pairs, n_pairs = _find_first_true(covered.flatten(1), self.pair_capacity)
-        indptr = functional.pad(covered.sum(-1).cumsum(1), (1, 0)).clamp(max=self.pair_capacity)
-        users = torch.cat([points, self.demands.expand(batch_size, -1, -1)], dim=2)
-        has_overflow = ((n_accepted < n_users) | (n_pairs > self.pair_capacity)).any()
-        n_servers = covered.shape[2]
-        server_indices, user_indices = (pairs % n_servers).int(), pairs // n_servers
-        return DeviceBatch(users, indptr.int(), server_indices, user_indices, covered, has_overflow)
-
-
-def _find_first_true(flags: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """Return the (B, count) first true columns of flags (B, n), padded, and their (B,) totals."""
-    cumulative = flags.cumsum(1, dtype=torch.int32)
-    ranks = torch.arange(1, count + 1, device=flags.device, dtype=torch.int32)
-    columns = torch.searchsorted(cumulative, ranks.expand(len(flags), -1).contiguous())
-    return columns.clamp(max=flags.shape[1] - 1), cumulative[:, -1]
-
-
 class DeviceEpisodes:
-    """Implements SampledEpisodes for a DeviceRollout, with the paper's R at `weight`."""
+    """Implements SampledEpisodes for a DeviceRollout, with the paper's R. capacities is (R, M)."""
 
-    def __init__(self, batch: Any, rollout: Any, capacities: Tensor, weight: float) -> None:
-        self.batch, self.capacities, self.weight = batch, capacities, weight
-        self.is_served, final = (rollout.actions >= 0).float(), rollout.final_features
-        self.actions, self.load = rollout.actions, capacities - final[:, :, 3:7]
-        self.active_capacities = capacities * final[:, :, 7:]
-        ratios = self.load.sum(3) / self.active_capacities.sum(3).clamp(min=1e-30)
-        self.all_rewards = (1 - weight) * self.is_served.mean(2) + weight * ratios.mean(2)
-        self.rewards = self.all_rewards[:, : rollout.glimpses.shape[1]]
+    def __init__(
+        self,
+        batch: DeviceBatch,
+        rollout: DeviceRollout,
+        capacities: Tensor,
+        utilization_weight: float,
+    ) -> None:
+        self.batch = batch
+        self.capacities = capacities
+        self.utilization_weight = utilization_weight
+        self.actions = rollout.actions
+        self.is_served = (rollout.actions >= 0).float()
+        # Both are (B, n_episodes, R, M).
+        self.load = capacities - rollout.final_features[:, :, RESIDUAL_FEATURES]
+        self.active_capacities = capacities * rollout.final_features[:, :, ACTIVE_FEATURE:]
+
+        total_capacity = self.active_capacities.sum(3).clamp(min=MIN_ACTIVE_CAPACITY)
+        utilization = (self.load.sum(3) / total_capacity).mean(2)
+        allocated = self.is_served.mean(2)
+        self.all_rewards = (1 - utilization_weight) * allocated + utilization_weight * utilization
+        n_samples = rollout.glimpses.shape[1]
+        self.rewards = self.all_rewards[:, :n_samples]
 
     def compute_greedy_rewards(self) -> Tensor:
         return self.all_rewards[:, -1:]
 
     def compute_local_rewards(self) -> Tensor:
         """Return (B, S, T): credit.compute_local_rewards, with dense neighborhoods."""
-        served, active = (
-            x.sum(3, keepdim=True).mean(1, keepdim=True)
-            for x in (self.load, self.active_capacities)
-        )
-        active = torch.where(active > 0, active, self.capacities.sum(1, keepdim=True))
-        excess = (self.load - served / active * self.active_capacities) / active
-        values = (1 - self.weight) / self.actions.shape[2] * self.is_served
+        weight = self.utilization_weight
+        # Linearize the utilization around the samples' mean totals, which are (B, 1, R, 1).
+        mean_load = self.load.sum(3, keepdim=True).mean(1, keepdim=True)
+        mean_capacity = self.active_capacities.sum(3, keepdim=True).mean(1, keepdim=True)
+        total_capacity = self.capacities.sum(1, keepdim=True)
+        mean_capacity = torch.where(mean_capacity > 0, mean_capacity, total_capacity)
+        expected_load = mean_load / mean_capacity * self.active_capacities
+        excess_load = (self.load - expected_load) / mean_capacity
+
+        n_users = self.actions.shape[2]
+        user_values = (1 - weight) / n_users * self.is_served
         servers = self.actions.clamp(min=0).long()
-        server_rewards = (self.weight * excess.mean(2)).scatter_add(2, servers, values)
+        server_rewards = (weight * excess_load.mean(2)).scatter_add(2, servers, user_values)
+
+        # A server is near a user if it shares a user with one of that user's covering servers.
         covered = self.batch.covered.float()
         is_near = (covered @ (covered.mT @ covered) > 0).float()
         residual = self.rewards - server_rewards.sum(2)
@@ -131,64 +112,93 @@ class DeviceEpisodes:
 class DeviceLearner(FusedLearner):
     """Samples instances, rolls out and differentiates on the device, without synchronizing."""
 
-    def __init__(self, config: Any, model: DSAM, device: torch.device) -> None:
+    config: DSAMLearnerConfig
+    model: DSAM
+
+    def __init__(self, config: DSAMLearnerConfig, model: DSAM, device: torch.device) -> None:
         from agents.dsam import triton_rollout
 
         super().__init__(config, model, device)
         simulator = config.make_simulator()
         self.sampler = DeviceSampler(simulator.scenario.generator, device)
-        self.weight = simulator.objective.utilization_weight
-        self.user_units, self.server_units = (
-            torch.tensor(units, dtype=torch.float32, device=device)
-            for units in model.config.get_units()
-        )
+        self.utilization_weight = simulator.objective.utilization_weight
+        user_units, server_units = model.config.get_units()
+        self.user_units = torch.tensor(user_units, dtype=torch.float32, device=device)
+        self.server_units = torch.tensor(server_units, dtype=torch.float32, device=device)
         self.entropy_weight = torch.zeros((), device=device)
         self.has_overflow = torch.zeros((), dtype=torch.bool, device=device)
+        self.num_warps = 1 if model.config.width <= MAX_SINGLE_WARP_WIDTH else 2
+
         self.run_device_rollouts = triton_rollout.run_device_rollouts
-        self.num_warps = 1 if model.config.width <= 128 else 2
-        functions: Any = (model.compute_queries, triton_rollout.compute_log_probabilities)
+        self.compute_queries: Callable[[Tensor], Tensor] = model.compute_queries
+        self.compute_log_probabilities: Callable[..., Tensor] = (
+            triton_rollout.compute_log_probabilities
+        )
         if config.compile and device.type == "cuda":
-            functions = [torch.compile(function, dynamic=False) for function in functions]
-        self.compute_queries, self.compute_log_probabilities = functions
+            self.compute_queries = torch.compile(self.compute_queries, dynamic=False)
+            self.compute_log_probabilities = torch.compile(
+                self.compute_log_probabilities, dynamic=False
+            )
         # The moving average's all-reduce cannot be captured.
         is_capturable = config.baseline != "ema" or distributed.get_world_size() == 1
         self.run_step = GraphedFunction(self._sample_gradients, device if is_capturable else None)
 
     def is_refresh_due(self, update_count: int) -> bool:
-        return update_count % REFRESH_INTERVAL == 0 or update_count in (5, 15)
+        return update_count % REFRESH_INTERVAL == 0 or update_count in EARLY_REFRESHES
 
     def compute_gradients(self, index: int) -> dict[str, Any]:
         self.model.train()
         self.entropy_weight.fill_(self.config.compute_entropy_weight(index))
-        return dict(zip(("reward", "entropy", "loss"), self.run_step().clone(), strict=True))
+        reward, entropy, loss = self.run_step().clone()
+        return {"reward": reward, "entropy": entropy, "loss": loss}
 
     def _sample_gradients(self) -> Tensor:
-        batch = self.sampler.sample_batch(len(self.local_indices))
-        shape = (len(self.local_indices), self.config.samples, self.sampler.pair_capacity)
-        noise = -torch.empty(shape, device=self.device).exponential_().clamp_(min=1e-20).log_()
+        batch_size = len(self.local_indices)
+        batch = self.sampler.sample_batch(batch_size)
+        shape = (batch_size, self.config.samples, self.sampler.pair_capacity)
+        exponential_samples = torch.empty(shape, device=self.device).exponential_()
+        gumbel_noise = -exponential_samples.clamp_(min=MIN_EXPONENTIAL_SAMPLE).log_()
         precision = torch.get_float32_matmul_precision()
         torch.set_float32_matmul_precision("high")
         try:
-            return self.compute_batch_gradients(batch, noise)[0]
+            metrics, _ = self.compute_batch_gradients(batch, gumbel_noise)
         finally:
             torch.set_float32_matmul_precision(precision)
+        return metrics
 
-    def compute_batch_gradients(self, batch: Any, gumbel_noise: Tensor) -> tuple[Tensor, Any]:
-        """Set the gradients on a DeviceBatch. Return (reward, entropy, loss) and the rollout."""
-        config, features = self.config, self.sampler.features
+    def compute_batch_gradients(
+        self, batch: DeviceBatch, gumbel_noise: Tensor
+    ) -> tuple[Tensor, DeviceRollout]:
+        """Set the gradients on batch, sampling with gumbel_noise (B, S, P).
+
+        Return the (3,) reward, entropy and loss, and the rollout.
+        """
+        config = self.config
+        features = self.sampler.features
         self.has_overflow |= batch.has_overflow
         with enable_mixed_precision(self.device, config.mixed_precision):
             queries = self.compute_queries(scale_features(batch.users, self.user_units))
         weights = torch.vstack(self.model.decoder.fold_weights())
-        flags = (config.model.mask == "feasible", config.baseline == "scst", self.num_warps)
         rollout = self.run_device_rollouts(
-            batch, features, self.server_units, weights, queries, gumbel_noise, *flags
+            batch=batch,
+            features=features,
+            units=self.server_units,
+            weights=weights,
+            queries=queries,
+            gumbel_noise=gumbel_noise,
+            check_capacity=config.model.mask == "feasible",
+            add_greedy=config.baseline == "scst",
+            num_warps=self.num_warps,
         )
-        episodes = DeviceEpisodes(batch, rollout, features[3:7], self.weight)
+        capacities = features[RESIDUAL_FEATURES]
+        episodes = DeviceEpisodes(batch, rollout, capacities, self.utilization_weight)
         advantages = self.baseline.compute_advantages(episodes)
+
         log_probs = self.compute_log_probabilities(queries, weights, batch.user_indices, rollout)
-        negative_log_probs = -log_probs.detach() / log_probs.shape[2]
-        loss = -((advantages + self.entropy_weight * negative_log_probs) * log_probs).sum(2).mean()
+        n_users = log_probs.shape[2]
+        negative_log_probs = -log_probs.detach() / n_users
+        entropy_bonus = self.entropy_weight * negative_log_probs
+        loss = -((advantages + entropy_bonus) * log_probs).sum(2).mean()
         self.clear_gradients()
         loss.backward()
         entropy = negative_log_probs.sum(2).mean()

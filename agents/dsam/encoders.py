@@ -3,6 +3,8 @@
 from torch import Tensor, nn
 from torch.nn import functional
 
+from agents.dsam.inputs import N_USER_FEATURES
+
 
 class AttentionLayer(nn.Module):
     """A Transformer layer with batch normalization (Eqs. 12 to 19)."""
@@ -20,11 +22,12 @@ class AttentionLayer(nn.Module):
 
     def forward(self, users: Tensor) -> Tensor:
         projected = self.query_key_value(users).unflatten(-1, (3, self.heads, -1))
-        attended = functional.scaled_dot_product_attention(*projected.permute(2, 0, 3, 1, 4))
+        # Each is (n_instances, heads, n_users, width / heads).
+        queries, keys, values = projected.permute(2, 0, 3, 1, 4)
+        attended = functional.scaled_dot_product_attention(queries, keys, values)
         rows = users.flatten(0, 1)
-        rows = self.attention_norm(
-            rows + self.merge_heads(attended.transpose(1, 2).reshape_as(rows))
-        )
+        merged = self.merge_heads(attended.transpose(1, 2).reshape_as(rows))
+        rows = self.attention_norm(rows + merged)
         return self.feed_forward_norm(rows + self.feed_forward(rows)).view_as(users)
 
 
@@ -34,13 +37,14 @@ class LSTMLayer(nn.Module):
         self.lstm = nn.LSTM(width, width, batch_first=True)
 
     def forward(self, users: Tensor) -> Tensor:
-        return self.lstm(users)[0]
+        outputs, _ = self.lstm(users)
+        return outputs
 
 
 def build_user_encoder(
     kind: str, width: int, layers: int, heads: int, hidden: int
 ) -> nn.Sequential:
-    encoder = nn.Sequential(nn.Linear(6, width))
+    encoder = nn.Sequential(nn.Linear(N_USER_FEATURES, width))
     if kind == "transformer":
         encoder.extend([AttentionLayer(width, heads, hidden) for _ in range(layers)])
     elif kind == "lstm":

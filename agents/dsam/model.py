@@ -27,7 +27,9 @@ from eua_gym.core.instance import Instance
 from eua_gym.core.objectives import Objective
 
 # The encoder is quadratic in users, and every step attends over all servers.
-MAX_USERS, MAX_SERVERS = 20_000, 5_000
+MAX_USERS = 20_000
+MAX_SERVERS = 5_000
+MAX_MODEL_SIZE = 8192  # The limit of every width and count in DSAMModelConfig.
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ class DSAMModelConfig:
         check_choice("encoder", self.encoder, ("transformer", "linear", "lstm"))
         check_choice("mask", self.mask, ("feasible", "coverage"))
         for name in ("user_width", "layers", "heads", "feed_forward", "width"):
-            check_count(name, getattr(self, name), 1, 8192)
+            check_count(name, getattr(self, name), 1, MAX_MODEL_SIZE)
         for name in ("temperature", "alpha", "length_unit", "demand_unit", "capacity_unit"):
             check_positive(name, getattr(self, name))
         if self.user_width % self.heads:
@@ -62,8 +64,12 @@ class DSAMModelConfig:
 
     def get_units(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the (6,) and (8,) divisors of a user's and a server's features."""
-        user = [self.length_unit] * 2 + [self.demand_unit] * 4
-        return np.array(user), np.array([self.length_unit] * 3 + [self.capacity_unit] * 4 + [1])
+        position_units = [self.length_unit, self.length_unit]
+        demand_units = [self.demand_unit] * N_RESOURCES
+        capacity_units = [self.capacity_unit] * N_RESOURCES
+        user_units = [*position_units, *demand_units]
+        server_units = [*position_units, self.length_unit, *capacity_units, 1]
+        return np.array(user_units), np.array(server_units)
 
 
 class Encoding(NamedTuple):
@@ -97,8 +103,13 @@ class DSAM(FusedPolicy):
         orders = [instance.compute_ascending_order() for instance in instances]
         return InstanceBatch(instances, objectives, orders)
 
-    def compute_features(self, instance: Instance, order: np.ndarray) -> list[np.ndarray]:
-        """Return scaled users (n_users, 6) and servers (n_servers, 8), centered on the servers."""
+    def compute_features(
+        self, instance: Instance, order: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return scaled users (n_users, 6) and servers (n_servers, 8), centered on the servers.
+
+        order (n_users,) is the instance's row for each step.
+        """
         users = np.zeros((len(order), N_USER_FEATURES))
         servers = np.zeros((instance.n_servers, N_SERVER_FEATURES))
         users[:, : instance.users.shape[1]] = instance.users[order]
@@ -106,8 +117,11 @@ class DSAM(FusedPolicy):
         center = servers[:, :2].mean(axis=0)
         users[:, :2] -= center
         servers[:, :2] -= center
-        pairs = zip((users, servers), self.config.get_units(), strict=True)
-        return [scale_features(table, units).astype(np.float32) for table, units in pairs]
+        user_units, server_units = self.config.get_units()
+        return (
+            scale_features(users, user_units).astype(np.float32),
+            scale_features(servers, server_units).astype(np.float32),
+        )
 
     def compute_queries(self, users: Tensor) -> Tensor:
         """Map scaled users (n_instances, n_users, 6) to queries (n_instances, n_users, 8)."""
@@ -118,21 +132,32 @@ class DSAM(FusedPolicy):
     def encode_batch(self, batch: InstanceBatch) -> Encoding:
         features = [self.compute_features(view.instance, view.order) for view in batch.views]
         users, servers = zip(*features, strict=True)
-        groups = [users] if len(set(map(len, users))) == 1 else [[table] for table in users]
-        tensors = (self.to_tensor(np.stack(group)) for group in groups)
-        queries = [rows for tensor in tensors for rows in self.compute_queries(tensor).unbind()]
+        # Instances share a forward pass only if they have the same number of users.
+        has_equal_sizes = len(set(map(len, users))) == 1
+        groups = [users] if has_equal_sizes else [[table] for table in users]
+        queries: list[Tensor] = []
+        for group in groups:
+            queries += self.compute_queries(self.to_tensor(np.stack(group))).unbind()
         with enable_mixed_precision(self.device, False):
-            return Encoding(queries, self.decoder.fold_weights(), [t.T.copy() for t in servers])
+            folded = self.decoder.fold_weights()
+        return Encoding(queries, folded, [table.T.copy() for table in servers])
 
     def _get_decoder_inputs(
         self, batch: InstanceBatch, encoding: Encoding
     ) -> list[rollout.DecoderInputs]:
         weights = to_numpy(torch.vstack(encoding.folded))
         queries = to_numpy(torch.cat(list(encoding.queries)))
-        options = (self.config.mask == "feasible", float(self.config.capacity_unit))
         return [
-            rollout.DecoderInputs._make(
-                (queries[view.users], features, weights, *view.get_kernel_arguments(), *options)
+            rollout.DecoderInputs(
+                queries=queries[view.users],
+                initial_features=features,
+                weights=weights,
+                demands=view.demands,
+                capacities=view.capacities,
+                indptr=view.coverage.indptr,
+                server_indices=view.coverage.server_indices,
+                check_capacity=self.config.mask == "feasible",
+                capacity_unit=float(self.config.capacity_unit),
             )
             for view, features in zip(batch.views, encoding.server_features, strict=True)
         ]
@@ -146,30 +171,46 @@ class DSAM(FusedPolicy):
     ) -> list[Rollout]:
         inputs = self._get_decoder_inputs(batch, encoding)
         samples = uniform_samples or [NO_SAMPLES] * len(inputs)
-        return map_in_threads(
-            lambda i: Rollout(*rollout.run_rollouts(inputs[i], samples[i], record)), len(inputs)
-        )
+
+        def run_instance(index: int) -> Rollout:
+            actions, decisions = rollout.run_rollouts(inputs[index], samples[index], record)
+            return Rollout(actions, decisions)
+
+        return map_in_threads(run_instance, len(inputs))
 
     def run_beam_search(
         self, batch: InstanceBatch, encoding: Encoding, width: int
     ) -> list[Rollout]:
-        inputs = self._get_decoder_inputs(batch, encoding)
-        return [Rollout(rollout.run_beam_search(one, width)) for one in inputs]
+        return [
+            Rollout(rollout.run_beam_search(inputs, width))
+            for inputs in self._get_decoder_inputs(batch, encoding)
+        ]
 
     def compute_log_probabilities(
         self, batch: InstanceBatch, encoding: Encoding, rollouts: Sequence[Rollout]
     ) -> list[Tensor]:
-        tables = []
-        for queries, (actions, decisions) in zip(encoding.queries, rollouts, strict=True):
-            buffer = decisions._make(map(self.to_tensor, decisions))
-            n_positions = len(queries) + buffer.server_features.shape[2]
-            queries = queries.index_select(0, buffer.positions % n_positions)
-            glimpses = compute_glimpse(queries, buffer.server_features)
-            glimpses = glimpses.index_select(0, buffer.decision_indices)
-            logits = compute_pointer_logits(encoding.folded, glimpses, buffer.option_features)
-            log_probs = compute_segment_log_softmax(
-                logits, buffer.decision_indices, buffer.chosen_rows
-            )
-            table = log_probs.new_zeros(len(actions) * n_positions)
-            tables.append(table.index_copy(0, buffer.positions, log_probs).view(-1, n_positions))
-        return tables
+        return [
+            self._score_decisions(queries, encoding.folded, episodes)
+            for queries, episodes in zip(encoding.queries, rollouts, strict=True)
+        ]
+
+    def _score_decisions(self, queries: Tensor, folded: FoldedWeights, episodes: Rollout) -> Tensor:
+        """Return one instance's (n_episodes, n_users + n_servers) log-probabilities.
+
+        queries is (n_users, 8), and episodes must have been recorded.
+        """
+        decisions = episodes.decisions
+        positions = self.to_tensor(decisions.positions)
+        chosen_rows = self.to_tensor(decisions.chosen_rows)
+        server_features = self.to_tensor(decisions.server_features)
+        decision_indices = self.to_tensor(decisions.decision_indices)
+        option_features = self.to_tensor(decisions.option_features)
+
+        n_positions = len(queries) + server_features.shape[2]
+        decision_queries = queries.index_select(0, positions % n_positions)
+        glimpses = compute_glimpse(decision_queries, server_features)
+        option_glimpses = glimpses.index_select(0, decision_indices)
+        logits = compute_pointer_logits(folded, option_glimpses, option_features)
+        log_probs = compute_segment_log_softmax(logits, decision_indices, chosen_rows)
+        table = log_probs.new_zeros(len(episodes.actions) * n_positions)
+        return table.index_copy(0, positions, log_probs).view(-1, n_positions)

@@ -1,25 +1,24 @@
 """DSAM's training settings and presets."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 
 import torch
 
+from agents.dsam.config import DSAMLearnerConfig
 from agents.dsam.device_learner import DeviceLearner, is_supported
 from agents.dsam.model import DSAM, DSAMModelConfig
-from agents.reinforce.config import ReinforceConfig
 from agents.reinforce.fused_learner import FusedLearner
 from agents.reinforce.policy import PolicyAgent, load_policy_agent
 from agents.training.checkpoints import Checkpoint
 
 
 @dataclass(frozen=True, kw_only=True)
-class DSAMTraining(ReinforceConfig):
+class DSAMTraining(DSAMLearnerConfig):
     """Train DSAM on one scenario. The defaults are the quick preset."""
 
     kind = "dsam"
-    model: DSAMModelConfig = field(default_factory=DSAMModelConfig)
     steps: int = 2400
     validate_every: int = 200
     entropy: float = 0.06
@@ -27,21 +26,19 @@ class DSAMTraining(ReinforceConfig):
     warmup_steps: int = 20
     batch_size: int = 4
     samples: int = 8
-    compile: bool = False
-    """On a GPU, apply torch.compile to the step. It takes about a minute."""
 
     def get_run_name(self) -> str:
         return f"dsam-{self.env.removeprefix('eua_gym:')}"
 
     def build_learner(self, device: torch.device) -> FusedLearner:
-        on_device = device.type == "cuda" and self.device_step and is_supported(self)
-        return (DeviceLearner if on_device else FusedLearner)(self, DSAM(self.model), device)
+        if device.type == "cuda" and self.device_step and is_supported(self):
+            return DeviceLearner(self, DSAM(self.model), device)
+        return FusedLearner(self, DSAM(self.model), device)
 
 
 def build_agent(checkpoint: Checkpoint) -> Callable[..., PolicyAgent]:
-    return load_policy_agent(
-        checkpoint, partial(DSAM, DSAMModelConfig(**checkpoint.config["model"]))
-    )
+    model_config = DSAMModelConfig(**checkpoint.config["model"])
+    return load_policy_agent(checkpoint, partial(DSAM, model_config))
 
 
 PRESETS = {
