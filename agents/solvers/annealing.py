@@ -15,54 +15,124 @@ from edgegym.rng import random_int, random_uniform, splitmix64
 from eua_gym.core import rules
 from eua_gym.core.rules import CLOUD
 
+# One call of splitmix64 gives 63 bits, which serve as three independent random numbers.
+RANDOM_FIELD_BITS = 21
+RANDOM_FIELD_MASK = (1 << RANDOM_FIELD_BITS) - 1
+
 # -log of evenly spaced uniforms: the loss that the Metropolis rule accepts, in temperatures.
-METROPOLIS_THRESHOLDS = -np.log((np.arange(256) + 0.5) / 256)
+THRESHOLD_COUNT = 256
+METROPOLIS_THRESHOLDS = -np.log((np.arange(THRESHOLD_COUNT) + 0.5) / THRESHOLD_COUNT)
+GAIN_TOLERANCE = 1e-11
+# A third server wins a tie with the server that the ejecting user leaves, which stays emptier.
+SOURCE_TIE_PENALTY = 1e-12
+
+# Of this many server moves that could be an exchange, one only toggles a single server.
+SINGLE_TOGGLE_ODDS = 4
 REPAIR_STEPS = 60  # User moves per user that a server move displaces.
+# In each cycle of repair steps, the first few move a user that a toggled server covers. The others
+# move a user of a neighboring server.
+REPAIR_CYCLE_LENGTH = 8
+DIRECT_REPAIRS_PER_CYCLE = 2
 # A repair aborts if it trails by this share of a server's cost, times steps left over steps done.
 EARLY_ABORT_MARGIN = 0.1
+EARLY_ABORT_INTERVAL = 32  # Repair steps between two such checks.
+
+NO_SERVER = -1
+NO_USER = -1
 UNMOVED = CLOUD - 1
 
 
 class Problem(NamedTuple):
+    """A linear objective on an instance. A pair is a user and a server that covers it."""
+
     pair_values: np.ndarray  # (n_pairs,) earned by assigning the pair's user to its server
     server_costs: np.ndarray  # (n_servers,) paid for each active server
-    demands: np.ndarray
-    capacities: np.ndarray
-    indptr: np.ndarray  # The Coverage.
-    server_indices: np.ndarray
-    server_indptr: np.ndarray  # Its transpose.
-    user_indices: np.ndarray
-    pair_indices: np.ndarray
+    demands: np.ndarray  # (n_users, R)
+    capacities: np.ndarray  # (n_servers, R)
+    # The pairs by user, as in Coverage.
+    indptr: np.ndarray  # (n_users + 1,)
+    server_indices: np.ndarray  # (n_pairs,)
+    # The pairs by server.
+    server_indptr: np.ndarray  # (n_servers + 1,)
+    user_indices: np.ndarray  # (n_pairs,)
+    pair_indices: np.ndarray  # (n_pairs,) into pair_values
 
 
 class State(NamedTuple):
+    """The current allocation, and the log that rolls back a server move."""
+
     allocation: np.ndarray  # (n_users,) the server of each user, or CLOUD
     pairs: np.ndarray  # (n_users,) the pair of each user, or CLOUD
-    load: np.ndarray
-    user_counts: np.ndarray
+    load: np.ndarray  # (n_servers, R)
+    user_counts: np.ndarray  # (n_servers,)
     server_user_lists: np.ndarray  # (n_pairs,) server s's users start at server_indptr[s]
     list_indices: np.ndarray  # (n_users,) into server_user_lists
-    undo_log: np.ndarray  # the number of users that the current move has moved, then those users
-    original_pairs: np.ndarray  # (n_users,) their pairs before it; UNMOVED for the others
+    moved_count: np.ndarray  # (1,) the number of users moved since the last server move began
+    moved_users: np.ndarray  # (n_users,) those users come first
+    original_pairs: np.ndarray  # (n_users,) their earlier pairs; UNMOVED for the others
+
+
+@inline
+def _split_random_bits(bits: int) -> tuple[int, int, int]:
+    """Return three random fields of RANDOM_FIELD_BITS bits each."""
+    low_field = bits & RANDOM_FIELD_MASK
+    middle_field = (bits >> RANDOM_FIELD_BITS) & RANDOM_FIELD_MASK
+    high_field = (bits >> (2 * RANDOM_FIELD_BITS)) & RANDOM_FIELD_MASK
+    return low_field, middle_field, high_field
+
+
+@inline
+def _sample_index(count: int, random_field: int) -> int:
+    return (random_field * count) >> RANDOM_FIELD_BITS
+
+
+@inline
+def _sample_entry(indptr: np.ndarray, row: int, random_field: int) -> int:
+    """Return a random entry of a row of a CSR matrix."""
+    return indptr[row] + _sample_index(indptr[row + 1] - indptr[row], random_field)
+
+
+@inline
+def _sample_covered_user(problem: Problem, server: int, random_field: int) -> int:
+    return problem.user_indices[_sample_entry(problem.server_indptr, server, random_field)]
+
+
+@inline
+def _sample_covering_server(problem: Problem, user: int, random_field: int) -> int:
+    return problem.server_indices[_sample_entry(problem.indptr, user, random_field)]
+
+
+@inline
+def _log_user_move(state: State, user: int) -> None:
+    if state.original_pairs[user] == UNMOVED:
+        state.original_pairs[user] = state.pairs[user]
+        state.moved_users[state.moved_count[0]] = user
+        state.moved_count[0] += 1
+
+
+@inline
+def _clear_move_log(state: State) -> None:
+    for index in range(state.moved_count[0]):
+        state.original_pairs[state.moved_users[index]] = UNMOVED
+    state.moved_count[0] = 0
 
 
 @inline
 def _unassign_user(problem: Problem, state: State, user: int) -> float:
     """Send the user to the cloud, and return the gain."""
-    server, pair = state.allocation[user], state.pairs[user]
-    if state.original_pairs[user] == UNMOVED:
-        state.undo_log[0] += 1
-        state.original_pairs[user], state.undo_log[state.undo_log[0]] = pair, user
+    server = state.allocation[user]
+    pair = state.pairs[user]
+    _log_user_move(state, user)
     if server == CLOUD:
         return 0.0
     rules.unassign_user(problem.demands, user, state.load, state.user_counts, server)
-    last = state.server_user_lists[problem.server_indptr[server] + state.user_counts[server]]
-    state.server_user_lists[state.list_indices[user]] = last
-    state.list_indices[last] = state.list_indices[user]
-    state.allocation[user] = state.pairs[user] = CLOUD
-    return (
-        problem.server_costs[server] * (state.user_counts[server] == 0) - problem.pair_values[pair]
-    )
+    last_user = state.server_user_lists[problem.server_indptr[server] + state.user_counts[server]]
+    state.server_user_lists[state.list_indices[user]] = last_user
+    state.list_indices[last_user] = state.list_indices[user]
+    state.allocation[user] = CLOUD
+    state.pairs[user] = CLOUD
+    closes_server = state.user_counts[server] == 0
+    return problem.server_costs[server] * closes_server - problem.pair_values[pair]
 
 
 @inline
@@ -71,90 +141,115 @@ def _assign_user(problem: Problem, state: State, user: int, pair: int) -> float:
     if pair == CLOUD:
         return 0.0
     server = problem.server_indices[pair]
-    state.allocation[user], state.pairs[user] = server, pair
+    state.allocation[user] = server
+    state.pairs[user] = pair
     state.list_indices[user] = problem.server_indptr[server] + state.user_counts[server]
     state.server_user_lists[state.list_indices[user]] = user
     rules.assign_user(problem.demands, user, state.load, state.user_counts, server)
-    return problem.pair_values[pair] - problem.server_costs[server] * (
-        state.user_counts[server] == 1
-    )
+    opens_server = state.user_counts[server] == 1
+    return problem.pair_values[pair] - problem.server_costs[server] * opens_server
 
 
 @inline
-def _sample_entry(indptr: np.ndarray, row: int, bits: int) -> int:
-    """Return a random entry of a CSR row, from the lowest 21 bits."""
-    return indptr[row] + ((bits & 0x1FFFFF) * (indptr[row + 1] - indptr[row]) >> 21)
+def _find_relocation(
+    problem: Problem, state: State, ejected_user: int, user: int, source_saving: float
+) -> tuple[int, float]:
+    """Return the best other pair, or CLOUD, of a user that `user` ejects, and its value.
 
-
-@inline
-def _sample_user(problem: Problem, server: int, bits: int) -> int:
-    return problem.user_indices[_sample_entry(problem.server_indptr, server, bits)]
-
-
-@inline
-def _sample_server(problem: Problem, user: int, bits: int) -> int:
-    return problem.server_indices[_sample_entry(problem.indptr, user, bits)]
+    source_saving is the cost that `user` saves by leaving its server. A swap forfeits it.
+    """
+    source = state.allocation[user]
+    target = state.allocation[ejected_user]
+    best_pair = CLOUD
+    best_value = 0.0
+    for pair in range(problem.indptr[ejected_user], problem.indptr[ejected_user + 1]):
+        server = problem.server_indices[pair]
+        is_swap = server == source
+        value = problem.pair_values[pair] - source_saving * is_swap
+        if server == target or state.user_counts[server] == 0 or value <= best_value:
+            continue
+        if is_swap:
+            fits = rules.has_capacity_after_swap(
+                problem.demands, ejected_user, user, problem.capacities, state.load, server
+            )
+        else:
+            fits = rules.has_capacity(
+                problem.demands, ejected_user, problem.capacities, state.load, server
+            )
+        if fits:
+            best_pair = pair
+            best_value = value * (1 - SOURCE_TIE_PENALTY * is_swap)
+    return best_pair, best_value
 
 
 @inline
 def _try_user_move(
     problem: Problem, state: State, user: int, temperature: float, bits: int
 ) -> float:
-    demands, capacities, values = problem.demands, problem.capacities, problem.pair_values
-    load, user_counts = state.load, state.user_counts
-    pair, source = _sample_entry(problem.indptr, user, bits), state.allocation[user]
+    """Move the user to a random server if the Metropolis rule accepts it. Return the gain."""
+    pair_field, ejection_field, threshold_field = _split_random_bits(bits)
+    pair = _sample_entry(problem.indptr, user, pair_field)
+    source = state.allocation[user]
     target = problem.server_indices[pair]
-    if user_counts[target] == 0:
+    if state.user_counts[target] == 0:
         return 0.0
     if target == source:
-        return _unassign_user(problem, state, user) if values[pair] < 0 else 0.0
-    gain, saving, ejected, relocation = values[pair], 0.0, CLOUD, CLOUD
+        return _unassign_user(problem, state, user) if problem.pair_values[pair] < 0 else 0.0
+
+    value_change = problem.pair_values[pair]
+    source_saving = 0.0
     if source != CLOUD:
-        gain -= values[state.pairs[user]]
-        saving = problem.server_costs[source] * (user_counts[source] == 1)
-    if not rules.has_capacity(demands, user, capacities, load, target):
-        offset = (((bits >> 21) & 0x1FFFFF) * user_counts[target]) >> 21
-        ejected = state.server_user_lists[problem.server_indptr[target] + offset]
-        if not rules.has_capacity_after_swap(demands, user, ejected, capacities, load, target):
+        value_change -= problem.pair_values[state.pairs[user]]
+        source_saving = problem.server_costs[source] * (state.user_counts[source] == 1)
+
+    ejected_user = NO_USER
+    relocation_pair = CLOUD
+    if not rules.has_capacity(problem.demands, user, problem.capacities, state.load, target):
+        offset = _sample_index(state.user_counts[target], ejection_field)
+        ejected_user = state.server_user_lists[problem.server_indptr[target] + offset]
+        if not rules.has_capacity_after_swap(
+            problem.demands, user, ejected_user, problem.capacities, state.load, target
+        ):
             return 0.0
-        best_value = 0.0
-        for other_pair in range(problem.indptr[ejected], problem.indptr[ejected + 1]):
-            server = problem.server_indices[other_pair]
-            value = values[other_pair] - saving * (server == source)
-            if server == target or user_counts[server] == 0 or value <= best_value:
-                continue
-            if server == source:
-                fits = rules.has_capacity_after_swap(
-                    demands, ejected, user, capacities, load, server
-                )
-            else:
-                fits = rules.has_capacity(demands, ejected, capacities, load, server)
-            if fits:  # A third server wins a tie with the source, which stays freer.
-                relocation, best_value = other_pair, value * (1 - 1e-12 * (server == source))
-        gain += best_value - values[state.pairs[ejected]]
-    if gain + saving < -temperature * METROPOLIS_THRESHOLDS[(bits >> 42) & 255] - 1e-11:
+        relocation_pair, relocation_value = _find_relocation(
+            problem, state, ejected_user, user, source_saving
+        )
+        value_change += relocation_value - problem.pair_values[state.pairs[ejected_user]]
+
+    max_loss = temperature * METROPOLIS_THRESHOLDS[threshold_field % THRESHOLD_COUNT]
+    if value_change + source_saving < -max_loss - GAIN_TOLERANCE:
         return 0.0
     gain = _unassign_user(problem, state, user)
-    if ejected != CLOUD:
-        gain += _unassign_user(problem, state, ejected)
-        gain += _assign_user(problem, state, ejected, relocation)
+    if ejected_user != NO_USER:
+        gain += _unassign_user(problem, state, ejected_user)
+        gain += _assign_user(problem, state, ejected_user, relocation_pair)
     return gain + _assign_user(problem, state, user, pair)
 
 
 @inline
-def _toggle_server(problem: Problem, state: State, server: int, bits: int) -> float:
-    """Empty an active server, or fill an idle one: with unserved users first. Return the gain."""
-    gain, first = 0.0, problem.server_indptr[server]
-    if state.user_counts[server]:
-        while state.user_counts[server]:
-            gain += _unassign_user(problem, state, state.server_user_lists[first])
-        return gain
-    count = problem.server_indptr[server + 1] - first
-    for index in range(2 * count):
-        entry = first + (index + (bits >> 1)) % count
-        user, pair = problem.user_indices[entry], problem.pair_indices[entry]
-        current = state.allocation[user]
-        is_candidate = current == CLOUD or (index >= count and current != server)
+def _close_server(problem: Problem, state: State, server: int) -> float:
+    """Send an active server's users to the cloud, and return the gain."""
+    gain = 0.0
+    while state.user_counts[server] > 0:
+        user = state.server_user_lists[problem.server_indptr[server]]
+        gain += _unassign_user(problem, state, user)
+    return gain
+
+
+@inline
+def _open_server(problem: Problem, state: State, server: int, bits: int) -> float:
+    """Fill an idle server in two passes: unserved users, then any others. Return the gain."""
+    first_entry = problem.server_indptr[server]
+    entry_count = problem.server_indptr[server + 1] - first_entry
+    rotation = bits >> 1  # 62 bits, so that adding an index cannot overflow.
+    gain = 0.0
+    for index in range(2 * entry_count):
+        entry = first_entry + (index + rotation) % entry_count
+        user = problem.user_indices[entry]
+        pair = problem.pair_indices[entry]
+        source = state.allocation[user]
+        is_second_pass = index >= entry_count
+        is_candidate = source == CLOUD or (is_second_pass and source != server)
         if (
             is_candidate
             and problem.pair_values[pair] > 0
@@ -166,20 +261,63 @@ def _toggle_server(problem: Problem, state: State, server: int, bits: int) -> fl
 
 @inline
 def _start_server_move(problem: Problem, state: State, key: int) -> tuple[int, int, float]:
-    """Toggle one server or exchange two. Return both, or -1 if there is none, and the gain."""
-    first = second = random_int(key, 0, 0, len(problem.server_costs))
-    if problem.server_indptr[first] == problem.server_indptr[first + 1]:
-        return -1, -1, 0.0
-    for index in range(state.undo_log[0]):
-        state.original_pairs[state.undo_log[index + 1]] = UNMOVED
-    state.undo_log[0] = 0
-    bits, user_counts, gain = splitmix64(key, 0, 1), state.user_counts, 0.0
-    neighbor = _sample_server(problem, _sample_user(problem, first, bits), bits >> 21)
-    if (user_counts[neighbor] > 0) != (user_counts[first] > 0) and (bits >> 42) & 3:
-        first, second = (first, neighbor) if user_counts[first] else (neighbor, first)
-    for index in range(1 + (second != first)):
-        gain += _toggle_server(problem, state, second if index else first, splitmix64(key, 0, 2))
-    return first, second, gain
+    """Close a server, open one, or exchange an active one for an idle neighbor.
+
+    Return the two toggled servers, which are equal unless it is an exchange, and the gain. They are
+    NO_SERVER if the sampled server covers no user.
+    """
+    server = random_int(key, 0, 0, len(problem.server_costs))
+    if problem.server_indptr[server] == problem.server_indptr[server + 1]:
+        return NO_SERVER, NO_SERVER, 0.0
+    _clear_move_log(state)
+
+    user_field, neighbor_field, exchange_field = _split_random_bits(splitmix64(key, 0, 1))
+    shared_user = _sample_covered_user(problem, server, user_field)
+    neighbor = _sample_covering_server(problem, shared_user, neighbor_field)
+    is_active = state.user_counts[server] > 0
+    is_neighbor_active = state.user_counts[neighbor] > 0
+    is_exchange = is_active != is_neighbor_active and exchange_field % SINGLE_TOGGLE_ODDS != 0
+
+    first_server = neighbor if is_exchange and not is_active else server
+    second_server = neighbor if is_exchange and is_active else server
+    gain = 0.0
+    if is_exchange or is_active:
+        gain += _close_server(problem, state, first_server)
+    if is_exchange or not is_active:
+        gain += _open_server(problem, state, second_server, splitmix64(key, 0, 2))
+    return first_server, second_server, gain
+
+
+@inline
+def _sample_repair_user(problem: Problem, server: int, move_key: int, repair_step: int) -> int:
+    """Return a user that the toggled server covers, or one that a neighboring server covers."""
+    bits = splitmix64(move_key, repair_step, 0)
+    user_field, neighbor_field, neighbor_user_field = _split_random_bits(bits)
+    user = _sample_covered_user(problem, server, user_field)
+    if repair_step % REPAIR_CYCLE_LENGTH < DIRECT_REPAIRS_PER_CYCLE:
+        return user
+    neighbor = _sample_covering_server(problem, user, neighbor_field)
+    return _sample_covered_user(problem, neighbor, neighbor_user_field)
+
+
+@inline
+def _roll_back_server_move(problem: Problem, state: State) -> None:
+    for index in range(state.moved_count[0]):
+        _unassign_user(problem, state, state.moved_users[index])
+    for index in range(state.moved_count[0]):
+        user = state.moved_users[index]
+        _assign_user(problem, state, user, state.original_pairs[user])
+
+
+@inline
+def _initialize_state(problem: Problem, state: State) -> None:
+    """Derive the other fields of an empty state from state.allocation."""
+    for user in range(len(state.allocation)):
+        server = state.allocation[user]
+        state.allocation[user] = CLOUD
+        for pair in range(problem.indptr[user], problem.indptr[user + 1]):
+            if problem.server_indices[pair] == server:
+                _assign_user(problem, state, user, pair)
 
 
 @jit_without_allocation
@@ -188,76 +326,89 @@ def _run_moves(
     state: State,
     key: int,
     steps: int,
-    temperatures: tuple[float, float],
+    user_temperature: float,
+    server_temperature: float,
     server_share: float,
 ) -> None:
-    for user in range(len(state.pairs)):
-        server, state.allocation[user] = state.allocation[user], CLOUD
-        for pair in range(problem.indptr[user], problem.indptr[user + 1]):
-            if problem.server_indices[pair] == server:
-                _assign_user(problem, state, user, pair)
+    _initialize_state(problem, state)
+    n_users = len(state.allocation)
+    step = 0
+    server_steps = 0
     # A plain user move is a repair of length 1 that is never rolled back. One loop serves both,
     # so that the large _try_user_move is compiled once.
-    step = server_steps = 0
     while step < steps:
-        move_key, first, second, gain = splitmix64(key, step, 0), -1, -1, 0.0
-        length, threshold, margin = 1, -math.inf, 0.0
+        move_key = splitmix64(key, step, 0)
+        user = random_int(key, step, 0, n_users)
+        first_server = NO_SERVER
+        second_server = NO_SERVER
+        gain = 0.0
         if server_steps < server_share * step:
-            first, second, gain = _start_server_move(problem, state, move_key)
-            server_steps += first < 0
-        if first >= 0:
-            length = REPAIR_STEPS * state.undo_log[0] + 1
-            threshold = temperatures[1] * math.log(1 - random_uniform(move_key, 0, 3))
-            margin = max(problem.server_costs[first], problem.server_costs[second], temperatures[0])
-        for repair in range(1, length + 1):
-            step, server_steps = step + 1, server_steps + (first >= 0)
-            if repair & 31 == 0 and gain < threshold - EARLY_ABORT_MARGIN * margin * (
-                length / repair - 1
-            ):
-                break
-            user = ((move_key >> 32) * len(state.pairs)) >> 31
-            if first >= 0:
-                bits = splitmix64(move_key, repair, 0)
-                user = _sample_user(problem, first if repair & 1 else second, bits)
-                if repair & 6:
-                    user = _sample_user(
-                        problem, _sample_server(problem, user, bits >> 21), bits >> 42
-                    )
-            if problem.indptr[user] < problem.indptr[user + 1]:
-                gain += _try_user_move(
-                    problem, state, user, temperatures[0], splitmix64(key, step, 1)
-                )
-        if gain < threshold:
-            for index in range(state.undo_log[0]):
-                _unassign_user(problem, state, state.undo_log[index + 1])
-            for index in range(state.undo_log[0]):
-                user = state.undo_log[index + 1]
-                _assign_user(problem, state, user, state.original_pairs[user])
+            first_server, second_server, gain = _start_server_move(problem, state, move_key)
+            if first_server == NO_SERVER:
+                server_steps += 1
+
+        is_server_move = first_server != NO_SERVER
+        repair_length = 1
+        min_gain = -math.inf
+        abort_margin = 0.0
+        if is_server_move:
+            repair_length = REPAIR_STEPS * state.moved_count[0] + 1
+            min_gain = server_temperature * math.log(1 - random_uniform(move_key, 0, 3))
+            cost = max(problem.server_costs[first_server], problem.server_costs[second_server])
+            abort_margin = EARLY_ABORT_MARGIN * max(cost, user_temperature)
+
+        for repair_step in range(1, repair_length + 1):
+            step += 1
+            if is_server_move:
+                server_steps += 1
+                if repair_step % EARLY_ABORT_INTERVAL == 0:
+                    remaining_ratio = repair_length / repair_step - 1
+                    if gain < min_gain - abort_margin * remaining_ratio:
+                        break
+                server = first_server if repair_step % 2 == 1 else second_server
+                user = _sample_repair_user(problem, server, move_key, repair_step)
+            is_covered = problem.indptr[user] < problem.indptr[user + 1]
+            if is_covered:
+                bits = splitmix64(key, step, 1)
+                gain += _try_user_move(problem, state, user, user_temperature, bits)
+        if gain < min_gain:
+            _roll_back_server_move(problem, state)
 
 
 def anneal_allocation(
     problem: Problem,
     allocation: np.ndarray,
+    *,
     key: int,
     steps: int,
-    temperatures: tuple[float, float],
+    user_temperature: float,
+    server_temperature: float,
     server_share: float,
 ) -> np.ndarray:
-    """Return a feasible allocation (n_users,) after about `steps` user moves from allocation.
+    """Return a feasible (n_users,) allocation after about `steps` user moves.
 
-    temperatures are those of user moves and of server moves, which get server_share of the steps.
+    Args:
+        problem: The instance and its linear objective.
+        allocation: (n_users,) the feasible allocation to start from.
+        key: Seeds the moves.
+        steps: The number of attempted user moves, including those that repair a server move.
+        user_temperature: The temperature of user moves.
+        server_temperature: The temperature of server moves.
+        server_share: The share of the steps that server moves get.
     """
-    n_users, n_servers = len(allocation), len(problem.server_costs)
+    n_users = len(allocation)
     state = State(
         allocation=allocation.copy(),
         pairs=np.full(n_users, CLOUD),
         load=np.zeros(problem.capacities.shape),
-        user_counts=np.zeros(n_servers, np.int64),
+        user_counts=np.zeros(len(problem.server_costs), np.int64),
         server_user_lists=np.empty(len(problem.server_indices), np.int32),
         list_indices=np.empty(n_users, np.int64),
-        undo_log=np.zeros(n_users + 1, np.int64),
+        moved_count=np.zeros(1, np.int64),
+        moved_users=np.empty(n_users, np.int64),
         original_pairs=np.full(n_users, UNMOVED),
     )
-    _run_moves(problem, state, key, steps, temperatures, float(server_share))
+    _run_moves(problem, state, key, steps, user_temperature, server_temperature, server_share)
     # The moves' running sums of load drift, so the result is checked from zero.
-    return rules.apply_actions(problem.demands, problem.capacities, state.allocation)[0]
+    checked, _, _ = rules.apply_actions(problem.demands, problem.capacities, state.allocation)
+    return checked

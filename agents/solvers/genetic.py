@@ -1,6 +1,6 @@
 """The genetic algorithm of the DSAM paper's section V-C."""
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,89 +9,149 @@ from edgegym.jit import inline, jit
 from edgegym.rng import random_int, random_uniform
 from edgegym.validation import check_count, check_number
 from eua_gym.core import rules
-from eua_gym.core.instance import Instance
-from eua_gym.core.objectives import ObjectiveTerms, evaluate_terms, resolve_compiled_objective
+from eua_gym.core.coverage import Coverage
+from eua_gym.core.instance import CAPACITY_OFFSET, DEMAND_OFFSET, Instance
+from eua_gym.core.objectives import (
+    Objective,
+    ObjectiveTerms,
+    evaluate_terms,
+    resolve_compiled_objective,
+)
+
+# The counter of each random number that breeding one child draws.
+FIRST_PARENT_DRAW = 0
+CROSSOVER_DRAW = 1
+SECOND_PARENT_DRAW = 2
+FIRST_CUT_DRAW = 3
+SECOND_CUT_DRAW = 4
+MUTATION_DRAW = 5
+MUTATED_USER_DRAW = 6
+MUTATED_GENE_DRAW = 7
+UTILIZATION_SCRATCH_ROWS = 3
+
+
+class EvolutionSettings(NamedTuple):
+    population: int
+    generations: int
+    initial_crossover_rate: float
+    initial_mutation_rate: float
 
 
 @inline
-def _sample_gene(
-    indptr: np.ndarray, server_indices: np.ndarray, user: int, uniform_sample: float
-) -> int:
-    count = indptr[user + 1] - indptr[user]
-    return server_indices[indptr[user] + int(uniform_sample * count)] if count else rules.CLOUD
+def _sample_gene(coverage: Coverage, user: int, uniform_sample: float) -> int:
+    """Return a random server that covers the user, or CLOUD if none does."""
+    first_pair = coverage.indptr[user]
+    pair_count = coverage.indptr[user + 1] - first_pair
+    if pair_count == 0:
+        return rules.CLOUD
+    return coverage.server_indices[first_pair + int(uniform_sample * pair_count)]
+
+
+@inline
+def _compute_rate(initial_rate: float, progress: float) -> float:
+    """Return a rate that rises linearly from initial_rate to 1."""
+    return initial_rate + (1 - initial_rate) * progress
+
+
+@inline
+def _select_parent(cumulative_fitness: np.ndarray, uniform_sample: float) -> int:
+    """Return an individual with a probability proportional to its fitness (roulette selection)."""
+    return int(np.searchsorted(cumulative_fitness, uniform_sample * cumulative_fitness[-1]))
+
+
+@inline
+def _copy_genes(source: np.ndarray, target: np.ndarray) -> None:
+    """Copy between two 1-D arrays. A slice assignment would allocate, in case they overlap."""
+    for index in range(len(source)):
+        target[index] = source[index]
+
+
+@inline
+def _breed_child(
+    child: np.ndarray,
+    genes: np.ndarray,
+    cumulative_fitness: np.ndarray,
+    coverage: Coverage,
+    crossover_rate: float,
+    mutation_rate: float,
+    key: int,
+    child_counter: int,
+) -> None:
+    """Fill child (n_users,) from genes (population, n_users), by two-point crossover."""
+    n_users = len(child)
+    uniform_sample = random_uniform(key, child_counter, FIRST_PARENT_DRAW)
+    _copy_genes(genes[_select_parent(cumulative_fitness, uniform_sample)], child)
+
+    if random_uniform(key, child_counter, CROSSOVER_DRAW) < crossover_rate:
+        uniform_sample = random_uniform(key, child_counter, SECOND_PARENT_DRAW)
+        second_parent = _select_parent(cumulative_fitness, uniform_sample)
+        first_cut = random_int(key, child_counter, FIRST_CUT_DRAW, n_users)
+        second_cut = random_int(key, child_counter, SECOND_CUT_DRAW, n_users)
+        start = min(first_cut, second_cut)
+        end = max(first_cut, second_cut) + 1
+        _copy_genes(genes[second_parent, start:end], child[start:end])
+
+    if random_uniform(key, child_counter, MUTATION_DRAW) < mutation_rate:
+        user = random_int(key, child_counter, MUTATED_USER_DRAW, n_users)
+        uniform_sample = random_uniform(key, child_counter, MUTATED_GENE_DRAW)
+        child[user] = _sample_gene(coverage, user, uniform_sample)
+
+
+@jit
+def _compute_fitness(
+    genes: np.ndarray, terms: ObjectiveTerms, users: np.ndarray, servers: np.ndarray
+) -> np.ndarray:
+    """Return the (population,) values of genes (population, n_users), after repair by the rules."""
+    demands = users[:, DEMAND_OFFSET:].copy()
+    capacities = servers[:, CAPACITY_OFFSET:].copy()
+    fitness = np.empty(len(genes))
+    for individual in range(len(genes)):
+        allocation, load, user_counts = rules.apply_actions(demands, capacities, genes[individual])
+        scratch = np.zeros((UTILIZATION_SCRATCH_ROWS, demands.shape[1]))
+        utilization = rules.compute_total_utilization(capacities, load, user_counts, scratch)
+        fitness[individual] = evaluate_terms(
+            terms, users, servers, allocation, utilization, user_counts
+        )
+    return fitness
 
 
 @jit
 def _evolve_population(
     key: int,
-    size: int,
-    generations: int,
-    crossover: float,
-    mutation: float,
+    settings: EvolutionSettings,
     terms: ObjectiveTerms,
     users: np.ndarray,
     servers: np.ndarray,
-    indptr: np.ndarray,
-    server_indices: np.ndarray,
+    coverage: Coverage,
 ) -> np.ndarray:
-    n_users, demands, capacities = len(users), users[:, 2:].copy(), servers[:, 3:].copy()
-    genes = np.empty((size, n_users), np.int64)
-    children, fitness = np.empty_like(genes), np.empty(size)
-    for individual in range(size):
-        for user in range(n_users):
-            genes[individual, user] = _sample_gene(
-                indptr, server_indices, user, random_uniform(key + 1, individual, user)
-            )
+    """Return the (n_users,) genes of the last generation's fittest individual."""
+    genes = np.empty((settings.population, len(users)), np.int64)
+    for individual in range(settings.population):
+        for user in range(len(users)):
+            uniform_sample = random_uniform(key + 1, individual, user)
+            genes[individual, user] = _sample_gene(coverage, user, uniform_sample)
+    fitness = _compute_fitness(genes, terms, users, servers)
 
-    for generation in range(generations + 1):
-        for individual in range(size):
-            allocation, load, counts = rules.apply_actions(demands, capacities, genes[individual])
-            totals = np.zeros((3, demands.shape[1]))
-            utilization = rules.compute_total_utilization(capacities, load, counts, totals)
-            fitness[individual] = evaluate_terms(
-                terms, users, servers, allocation, utilization, counts
-            )
-        elite = fitness.argmax()
-        if generation == generations:
-            break
+    children = np.empty_like(genes)
+    for generation in range(settings.generations):
+        _copy_genes(genes[fitness.argmax()], children[0])  # The fittest survives unchanged.
         fitness -= min(fitness.min(), 0.0)  # Roulette selection requires nonnegative fitness.
-        cumulative_fitness, progress = fitness.cumsum(), generation / generations
-        for individual in range(size):
-            child_counter = generation * size + individual
-            parent = (
-                np.searchsorted(
-                    cumulative_fitness,
-                    random_uniform(key, child_counter, 0) * cumulative_fitness[-1],
-                )
-                if individual
-                else elite
+        cumulative_fitness = fitness.cumsum()
+        progress = generation / settings.generations
+        for individual in range(1, settings.population):
+            _breed_child(
+                children[individual],
+                genes,
+                cumulative_fitness,
+                coverage,
+                crossover_rate=_compute_rate(settings.initial_crossover_rate, progress),
+                mutation_rate=_compute_rate(settings.initial_mutation_rate, progress),
+                key=key,
+                child_counter=generation * settings.population + individual,
             )
-            for user in range(n_users):
-                children[individual, user] = genes[parent, user]
-            if (
-                individual
-                and random_uniform(key, child_counter, 1) < crossover + (1 - crossover) * progress
-            ):
-                second_parent = np.searchsorted(
-                    cumulative_fitness,
-                    random_uniform(key, child_counter, 2) * cumulative_fitness[-1],
-                )
-                one, other = (
-                    random_int(key, child_counter, 3, n_users),
-                    random_int(key, child_counter, 4, n_users),
-                )
-                for user in range(min(one, other), max(one, other) + 1):
-                    children[individual, user] = genes[second_parent, user]
-            if (
-                individual
-                and random_uniform(key, child_counter, 5) < mutation + (1 - mutation) * progress
-            ):
-                user = random_int(key, child_counter, 6, n_users)
-                children[individual, user] = _sample_gene(
-                    indptr, server_indices, user, random_uniform(key, child_counter, 7)
-                )
         genes, children = children, genes
-    return rules.apply_actions(demands, capacities, genes[elite])[0]
+        fitness = _compute_fitness(genes, terms, users, servers)
+    return genes[fitness.argmax()]
 
 
 class GeneticAgent:
@@ -112,7 +172,7 @@ class GeneticAgent:
     def __init__(
         self,
         *,
-        objective: Any = None,
+        objective: Objective | None = None,
         utilization_weight: float | None = None,
         population: int = 100,
         generations: int = 2000,
@@ -126,8 +186,13 @@ class GeneticAgent:
         check_number("crossover", crossover, 0, 1)
         check_number("mutation", mutation, 0, 1)
         check_count("seed", seed, 0)
-        self.seed, self.population = seed, population
-        self.settings = (generations, float(crossover), float(mutation))
+        self.seed = seed
+        self.settings = EvolutionSettings(
+            population=population,
+            generations=generations,
+            initial_crossover_rate=float(crossover),
+            initial_mutation_rate=float(mutation),
+        )
 
     def allocate(self, instance: Instance) -> np.ndarray:
         """Return the (n_users,) server of each user; -1 is the cloud.
@@ -135,12 +200,12 @@ class GeneticAgent:
         Args:
             instance: The users and servers.
         """
-        check_count("population × users", self.population * instance.n_users, 1, self.MAX_GENES)
+        gene_count = self.settings.population * instance.n_users
+        check_count("population × users", gene_count, 1, self.MAX_GENES)
         key = int(make_rng_from_data(self.seed, instance.users).integers(2**62))
-        problem: tuple[Any, ...] = (
-            self.objective.get_terms(instance),
-            instance.users,
-            instance.servers,
-            *instance.coverage,
+        terms = self.objective.get_terms(instance)
+        genes = _evolve_population(
+            key, self.settings, terms, instance.users, instance.servers, instance.coverage
         )
-        return _evolve_population(key, self.population, *self.settings, *problem)
+        allocation, _, _ = rules.apply_actions(instance.demands, instance.capacities, genes)
+        return allocation

@@ -2,21 +2,29 @@
 
 import time
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from agents.solvers import highs
 from agents.solvers.heuristics import run_all_heuristics
-from agents.solvers.lexicographic import LexicographicSolver, summarize_solver
+from agents.solvers.lexicographic import HULL_TIME_SHARE, LexicographicSolver
 from agents.solvers.milp_model import MILPModel
 from agents.solvers.priorities import Priorities
 from agents.solvers.search import parse_objective
 from edgegym.validation import check_positive
 from eua_gym.core.instance import Instance
-from eua_gym.core.objectives import compute_pair_values, evaluate_allocations, linearize_terms
+from eua_gym.core.objectives import (
+    CompiledObjective,
+    Objective,
+    compute_pair_values,
+    evaluate_allocations,
+    linearize_terms,
+)
 
 MAX_PAIRS = 500_000
+# The share of the remaining time, and the relative gap, of each MILP that linearizes R.
+LINEARIZED_STAGES = ((0.1, 0.05), (0.85, 1e-4))
+PROOF_TOLERANCE_PER_USER = 1e-5  # In units of one user's value.
 
 
 @dataclass(frozen=True)
@@ -38,20 +46,33 @@ class Solution:
     rent_bound: float | None = None
 
 
+def build_lexicographic_solution(solver: LexicographicSolver) -> Solution:
+    instance = solver.priorities.instance
+    bounds = solver.get_bounds()
+    has_costs = instance.server_costs is not None
+    return Solution(
+        allocation=solver.best,
+        proved=bounds.proved,
+        bound=bounds.user_bound / instance.n_users,
+        servers_bound=None if has_costs else bounds.rent_bound / instance.n_servers,
+        rent_bound=bounds.rent_bound,
+    )
+
+
 class MILPAgent:
     """Solves with SciPy's HiGHS. Out of time, it returns its best allocation, as not proved.
 
     Args:
         objective: "lexicographic" for the most users, then the least rent or fewest servers;
             "reward" for the paper's R; or a LinearObjective.
-        time_limit: Seconds per instance.
+        time_limit: Seconds per instance for the MILPs. The start of HiGHS's process does not count.
         utilization_weight: The weight in R. The default is 0.5.
     """
 
     def __init__(
         self,
         *,
-        objective: Any = "lexicographic",
+        objective: Objective | str | None = "lexicographic",
         time_limit: float = 60,
         utilization_weight: float | None = None,
     ) -> None:
@@ -73,8 +94,8 @@ class MILPAgent:
         Args:
             instance: The users and servers.
         """
-        deadline = time.perf_counter() + self.time_limit
-        if (pair_count := len(instance.coverage.server_indices)) > MAX_PAIRS:
+        pair_count = len(instance.coverage.server_indices)
+        if pair_count > MAX_PAIRS:
             raise ValueError(
                 f"optimal's limit is {MAX_PAIRS:,} covering pairs, and this instance has "
                 f"{pair_count:,}; the agent search takes any size"
@@ -82,41 +103,59 @@ class MILPAgent:
         highs.start_worker()
         allocations = run_all_heuristics(instance)
         if self.objective is not None:
-            return self._maximize_objective(instance, allocations, deadline)
+            return _maximize_objective(instance, self.objective, allocations, self.time_limit)
         priorities = Priorities(instance)
         solver = LexicographicSolver(priorities, max(allocations, key=priorities.evaluate))
-        solver.solve(deadline)
-        return Solution(**summarize_solver(solver))
+        solver.solve(time.perf_counter() + self.time_limit)
+        return build_lexicographic_solution(solver)
 
-    def _maximize_objective(
-        self, instance: Instance, allocations: list[np.ndarray], deadline: float
-    ) -> Solution:
-        def evaluate(allocation: np.ndarray) -> float:
-            return float(evaluate_allocations(self.objective, instance, allocation[None])[0])
 
-        terms, best = self.objective.get_terms(instance), max(allocations, key=evaluate)
-        pair_values = compute_pair_values(instance, terms.user_values, terms.distance_cost)
-        model = MILPModel(instance, pair_values, deadline - 0.5 * self.time_limit)
-        # The solver's absolute tolerances suit coefficients near 1.
-        scale = 1 / (abs(terms.user_values).max() + terms.utilization_weight / len(best) or 1)
-        coefficients, constraints = model.get_coefficients(pair_values, terms.server_costs), []
-        if terms.utilization_weight:
-            # Linearizations find good allocations quickly. The exact model then bounds them.
-            for time_share, gap in ((0.1, 0.05), (0.85, 1e-4)):
-                values, costs = linearize_terms(terms, model.demands, model.capacities, best[None])
-                values = compute_pair_values(instance, values, terms.distance_cost)
-                seconds = time_share * (deadline - time.perf_counter())
-                result = model.maximize(
-                    scale * model.get_coefficients(values, costs), seconds, mip_rel_gap=gap
-                )
-                best = max(best, model.decode_allocation(result), key=evaluate)
-            ratios = np.full(
-                instance.n_resources, terms.utilization_weight / instance.n_provided_resources
+def _maximize_objective(
+    instance: Instance,
+    objective: CompiledObjective,
+    allocations: list[np.ndarray],
+    time_limit: float,
+) -> Solution:
+    """Solve for R or a LinearObjective. The result is no worse than any of the allocations."""
+
+    def evaluate(allocation: np.ndarray) -> float:
+        return float(evaluate_allocations(objective, instance, allocation[None])[0])
+
+    best = max(allocations, key=evaluate)
+    terms = objective.get_terms(instance)
+    pair_values = compute_pair_values(instance, terms.user_values, terms.distance_cost)
+    budget = highs.TimeBudget(time_limit)
+    hull_deadline = time.perf_counter() + HULL_TIME_SHARE * time_limit
+    model = MILPModel(instance, pair_values, hull_deadline)
+    # The solver's absolute tolerances suit coefficients near 1.
+    max_user_value = abs(terms.user_values).max() + terms.utilization_weight / instance.n_users
+    scale = 1 / (max_user_value or 1)
+    coefficients = model.get_coefficients(pair_values, terms.server_costs)
+    constraints = []
+
+    if terms.utilization_weight:
+        # Linearizations find good allocations quickly. The exact model then bounds them.
+        for time_share, relative_gap in LINEARIZED_STAGES:
+            user_values, costs = linearize_terms(terms, model.demands, model.capacities, best[None])
+            linearized_values = compute_pair_values(instance, user_values, terms.distance_cost)
+            result = model.maximize(
+                scale * model.get_coefficients(linearized_values, costs),
+                time_share * budget.get_remaining_seconds(),
+                mip_rel_gap=relative_gap,
             )
-            coefficients = np.concatenate([coefficients, ratios, np.zeros(model.capacities.size)])
-            constraints.append(model.build_utilization_rows())
-        result = model.maximize(scale * coefficients, deadline - time.perf_counter(), *constraints)
-        best = max(best, model.decode_allocation(result), key=evaluate)
-        trivial_bound = terms.user_values.clip(min=0).sum() + terms.utilization_weight
-        bound = float(max(min(result.bound / scale, trivial_bound), evaluate(best)))
-        return Solution(best, bound - evaluate(best) < 1e-5 * len(best) / scale, bound)
+            best = max(best, model.decode_allocation(result), key=evaluate)
+        resource_weight = terms.utilization_weight / instance.n_provided_resources
+        utilization_coefficients = np.full(instance.n_resources, resource_weight)
+        product_coefficients = np.zeros(model.capacities.size)
+        coefficients = np.concatenate(
+            [coefficients, utilization_coefficients, product_coefficients]
+        )
+        constraints.append(model.build_utilization_rows())
+
+    result = model.maximize(scale * coefficients, budget.get_remaining_seconds(), *constraints)
+    best = max(best, model.decode_allocation(result), key=evaluate)
+    best_value = evaluate(best)
+    trivial_bound = terms.user_values.clip(min=0).sum() + terms.utilization_weight
+    bound = float(max(min(result.bound / scale, trivial_bound), best_value))
+    proved = bound - best_value < PROOF_TOLERANCE_PER_USER * instance.n_users / scale
+    return Solution(allocation=best, proved=bool(proved), bound=bound)

@@ -1,9 +1,9 @@
 """Runs simulated annealing in rounds, and keeps the best allocation under the true objective."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from tqdm import tqdm
@@ -12,11 +12,32 @@ from agents.solvers.annealing import Problem, anneal_allocation
 from eua_gym.core.coverage import transpose_coverage
 from eua_gym.core.instance import Instance
 
-ROUND_COUNT, MIN_ROUND_STEPS, MAX_ROUND_STEPS, MAX_ROUND_STEPS_PER_USER = 32, 1_000, 4_000_000, 150
+ROUND_COUNT = 32
+MIN_ROUND_STEPS = 1_000
+MAX_ROUND_STEPS = 4_000_000
+MAX_ROUND_STEPS_PER_USER = 150
+# The last rounds keep their servers, and then only descend. These are shares of the budget.
+SERVER_MOVES_END = 0.85
+DESCENT_START = 0.96
 STEPS_PER_SECOND = 2e7  # An estimate, for deciding whether to show progress.
 
 
-@dataclass(frozen=True)
+class LinearCoefficients(NamedTuple):
+    pair_values: np.ndarray  # (n_pairs,)
+    server_costs: np.ndarray  # (n_servers,)
+
+
+class AnnealingObjective(Protocol):
+    """An objective on one instance. Allocations are (n_users,)."""
+
+    def evaluate(self, allocation: np.ndarray) -> tuple[float, ...]:
+        """Return the allocation's true value, to be compared lexicographically."""
+
+    def linearize(self, allocation: np.ndarray) -> LinearCoefficients:
+        """Return the approximation that a round anneals on, if it starts from the allocation."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Schedule:
     """Geometric cooling. Temperatures are in units of a pair's mean value."""
 
@@ -25,65 +46,99 @@ class Schedule:
     server_temperature_ratio: float = 1.0
     server_share: float = 0.4  # The share of steps that server moves get.
 
+    def compute_temperature(self, progress: float) -> float:
+        """Return the temperature of user moves, after the share `progress` of the budget."""
+        if progress >= DESCENT_START:
+            return 0.0
+        cooling = self.final_temperature / self.initial_temperature
+        return self.initial_temperature * cooling**progress
 
-def _iterate_counted_rounds(steps: int, max_length: int) -> Iterator[tuple[float, int]]:
+
+def _iterate_counted_rounds(steps: int, max_round_steps: int) -> Iterator[tuple[float, int]]:
     """Yield the share of the budget spent before each round, and the round's steps."""
-    length = int(np.clip(steps // ROUND_COUNT, MIN_ROUND_STEPS, max_length))
-    for done in range(0, steps, length):
-        yield done / steps, min(length, steps - done)
+    round_steps = int(np.clip(steps // ROUND_COUNT, MIN_ROUND_STEPS, max_round_steps))
+    for steps_done in range(0, steps, round_steps):
+        yield steps_done / steps, min(round_steps, steps - steps_done)
 
 
-def _iterate_timed_rounds(deadline: float, max_length: int) -> Iterator[tuple[float, int]]:
-    """Yield the same for a time budget, with lengths from the speed so far."""
-    start_time, done, length = time.perf_counter(), 0, MIN_ROUND_STEPS
+def _iterate_timed_rounds(deadline: float, max_round_steps: int) -> Iterator[tuple[float, int]]:
+    """Yield the same for a time budget, with round lengths from the speed so far."""
+    start_time = time.perf_counter()
+    total_seconds = deadline - start_time
+    steps_done = 0
+    round_steps = MIN_ROUND_STEPS
     while (now := time.perf_counter()) < deadline:
-        if done:
-            seconds = min((deadline - start_time) / ROUND_COUNT, deadline - now)
-            length = int(np.clip(done / (now - start_time) * seconds, MIN_ROUND_STEPS, max_length))
-        yield (now - start_time) / (deadline - start_time), length
-        done += length
+        elapsed_seconds = now - start_time
+        if steps_done:
+            round_seconds = min(total_seconds / ROUND_COUNT, deadline - now)
+            speed = steps_done / elapsed_seconds
+            round_steps = int(np.clip(speed * round_seconds, MIN_ROUND_STEPS, max_round_steps))
+        yield elapsed_seconds / total_seconds, round_steps
+        steps_done += round_steps
 
 
 def run_annealing(
     instance: Instance,
     allocation: np.ndarray,
-    linearize: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]],
-    evaluate: Callable[[np.ndarray], Any],
+    *,
+    objective: AnnealingObjective,
     schedule: Schedule,
     rng: np.random.Generator,
     steps: int,
     deadline: float | None = None,
 ) -> np.ndarray:
-    """Return the best allocation by `evaluate` that annealing finds from allocation (n_users,).
+    """Return the best allocation that annealing finds from allocation (n_users,).
 
-    Before each round, linearize(current) gives pair values (n_pairs,) and server costs
-    (n_servers,). A deadline, on the perf_counter clock, replaces the budget of steps.
+    A deadline, on the perf_counter clock, replaces the budget of steps.
     """
-    best = current = np.array(allocation, np.int64)
-    if len(instance.coverage.server_indices) == 0:
-        return best
-    transposed = transpose_coverage(instance.coverage, instance.n_servers)
-    arrays = (instance.demands, instance.capacities, *instance.coverage, *transposed)
-    max_length = MAX_ROUND_STEPS_PER_USER * instance.n_users
-    max_length = int(np.clip(max_length, MIN_ROUND_STEPS, MAX_ROUND_STEPS))
-    rounds, seconds = _iterate_counted_rounds(steps, max_length), steps / STEPS_PER_SECOND
-    if deadline is not None:
-        rounds, seconds = (
-            _iterate_timed_rounds(deadline, max_length),
-            deadline - time.perf_counter(),
-        )
-    best_value, cooling = evaluate(best), schedule.final_temperature / schedule.initial_temperature
-    with tqdm(desc="search", total=100, delay=2, leave=False, disable=seconds < 1) as bar:
-        for progress, length in rounds:
-            values, costs = linearize(current)
-            unit = float(abs(values).mean() or costs.mean() or 1)
-            # The last rounds keep their servers, and then only descend.
-            temperature = schedule.initial_temperature * cooling**progress * (progress < 0.96)
-            temperatures = (temperature, temperature * schedule.server_temperature_ratio)
-            share, key = schedule.server_share * (progress < 0.85), int(rng.integers(2**62))
-            problem = Problem(values / unit, costs / unit, *arrays)
-            current = anneal_allocation(problem, current, key, length, temperatures, share)
-            if (value := evaluate(current)) > best_value:
-                best, best_value = current, value
+    current = np.array(allocation, np.int64)
+    coverage = instance.coverage
+    if len(coverage.server_indices) == 0:
+        return current
+    demands = instance.demands
+    capacities = instance.capacities
+    server_indptr, user_indices, pair_indices = transpose_coverage(coverage, instance.n_servers)
+
+    max_round_steps = int(
+        np.clip(MAX_ROUND_STEPS_PER_USER * instance.n_users, MIN_ROUND_STEPS, MAX_ROUND_STEPS)
+    )
+    if deadline is None:
+        rounds = _iterate_counted_rounds(steps, max_round_steps)
+        expected_seconds = steps / STEPS_PER_SECOND
+    else:
+        rounds = _iterate_timed_rounds(deadline, max_round_steps)
+        expected_seconds = deadline - time.perf_counter()
+
+    best = current
+    best_value = objective.evaluate(best)
+    with tqdm(desc="search", total=100, delay=2, leave=False, disable=expected_seconds < 1) as bar:
+        for progress, round_steps in rounds:
+            pair_values, server_costs = objective.linearize(current)
+            unit = float(abs(pair_values).mean() or server_costs.mean() or 1)
+            problem = Problem(
+                pair_values=pair_values / unit,
+                server_costs=server_costs / unit,
+                demands=demands,
+                capacities=capacities,
+                indptr=coverage.indptr,
+                server_indices=coverage.server_indices,
+                server_indptr=server_indptr,
+                user_indices=user_indices,
+                pair_indices=pair_indices,
+            )
+            temperature = schedule.compute_temperature(progress)
+            current = anneal_allocation(
+                problem,
+                current,
+                key=int(rng.integers(2**62)),
+                steps=round_steps,
+                user_temperature=temperature,
+                server_temperature=temperature * schedule.server_temperature_ratio,
+                server_share=schedule.server_share if progress < SERVER_MOVES_END else 0.0,
+            )
+            value = objective.evaluate(current)
+            if value > best_value:
+                best = current
+                best_value = value
             bar.update(int(100 * progress) - bar.n)
     return best

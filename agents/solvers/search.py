@@ -1,20 +1,26 @@
 """An anytime local search, from any agent's allocation."""
 
+import os
 import time
-from typing import Any
+from collections.abc import Mapping
+from typing import Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from agents.registry import load_for_problem
+from agents.protocols import Agent
+from agents.registry import HEURISTICS, load_for_problem
 from agents.seeds import make_rng_from_data
 from agents.solvers.heuristics import run_all_heuristics
-from agents.solvers.priorities import Priorities
-from agents.solvers.schedules import Schedule, run_annealing
+from agents.solvers.priorities import LinearizedPriorities, Priorities
+from agents.solvers.schedules import AnnealingObjective, LinearCoefficients, Schedule, run_annealing
 from edgegym.validation import check_count, check_positive
 from eua_gym.core.explanation import compute_server_loads
 from eua_gym.core.instance import Instance
 from eua_gym.core.objectives import (
-    ObjectiveTerms,
+    CompiledObjective,
+    Objective,
+    UtilizationObjective,
     compute_active_mask,
     compute_pair_values,
     evaluate_allocations,
@@ -24,37 +30,124 @@ from eua_gym.core.objectives import (
 from eua_gym.core.rules import CLOUD
 from eua_gym.core.score import score
 
-STEPS_PER_USER, DEFAULT_STEP_RANGE = 1_200, (100_000, 40_000_000)
+STEPS_PER_USER = 1_200
+MIN_DEFAULT_STEPS = 100_000
+MAX_DEFAULT_STEPS = 40_000_000
 # Distance costs vary continuously, so they require a lower final temperature.
-DISTANCE_SCHEDULE = Schedule(0.25, 0.02)
+DISTANCE_SCHEDULE = Schedule(initial_temperature=0.25, final_temperature=0.02)
+LEXICOGRAPHIC_RENT_WEIGHT = 0.3
+# The deviation of the log-normal noise on linearized server costs, with one active server.
+COST_NOISE = 0.5
+# Under R, these agents' allocations are also tried without their emptiest servers.
+TRIMMED_STARTS = ("start", "random", "greedy", "mcf")
+# The utilization weight of the start agent, for objectives that have none.
+LEXICOGRAPHIC_START_WEIGHT = 0.1
+LINEAR_START_WEIGHT = 0.5
 
 
-def parse_objective(agent_name: str, objective: Any, utilization_weight: float | None) -> Any:
-    """Return a CompiledObjective, or None for "lexicographic". "reward" is the paper's R."""
-    if isinstance(objective, str) and objective not in ("reward", "lexicographic"):
-        raise ValueError(
-            f"objective must be 'reward', 'lexicographic' or a LinearObjective, got {objective!r}"
-        )
+def parse_objective(
+    agent_name: str, objective: Objective | str | None, utilization_weight: float | None
+) -> CompiledObjective | None:
+    """Return the objective, or None for "lexicographic". "reward" is the paper's R."""
+    if not isinstance(objective, str):
+        return resolve_compiled_objective(agent_name, objective, utilization_weight)
+    if objective == "reward":
+        return resolve_compiled_objective(agent_name, None, utilization_weight)
     if objective == "lexicographic":
         return None
-    objective = None if objective == "reward" else objective
-    return resolve_compiled_objective(agent_name, objective, utilization_weight)
+    raise ValueError(
+        f"objective must be 'reward', 'lexicographic' or a LinearObjective, got {objective!r}"
+    )
 
 
-def _close_emptiest_servers(
-    instance: Instance, allocation: np.ndarray, terms: ObjectiveTerms
-) -> np.ndarray:
-    """Keep the best number of the fullest servers of allocation (n_users,), by the exact R.
+class SearchObjective(AnnealingObjective, Protocol):
+    """What the search requires of an objective on one instance."""
 
-    The linearized R misses the gain from closing a server that has most of the capacity.
-    """
-    load, user_counts, shares = compute_server_loads(instance, allocation)
-    order = np.argsort(-shares.sum(axis=1), kind="stable")
-    capacities = (instance.capacities * (user_counts > 0)[:, None])[order].cumsum(axis=0)
-    ratios = (load[order].cumsum(axis=0) / np.where(capacities > 0, capacities, 1)).sum(axis=1)
-    rewards = terms.utilization_weight / instance.n_provided_resources * ratios
-    rewards += terms.user_values[0] * user_counts[order].cumsum()
-    return np.where(np.isin(allocation, order[: rewards.argmax() + 1]), allocation, CLOUD)
+    schedule: Schedule
+
+    def list_extra_starts(self, starts: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+        """Return further candidates, from the (n_users,) allocations of "start" and HEURISTICS."""
+
+
+class LexicographicSearchObjective(LinearizedPriorities):
+    """The most users, then the least rent."""
+
+    def __init__(self, instance: Instance) -> None:
+        super().__init__(Priorities(instance), rent_weight=LEXICOGRAPHIC_RENT_WEIGHT)
+        self.schedule = Schedule()
+
+    def list_extra_starts(self, starts: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+        return []
+
+
+class CompiledSearchObjective:
+    """The paper's R or a LinearObjective. Only the utilization term has to be linearized."""
+
+    def __init__(
+        self, instance: Instance, objective: CompiledObjective, rng: np.random.Generator
+    ) -> None:
+        self.instance = instance
+        self.objective = objective
+        self.rng = rng
+        self.terms = objective.get_terms(instance)
+        self.schedule = DISTANCE_SCHEDULE if self.terms.distance_cost else Schedule()
+        self.demands = instance.demands
+        self.capacities = instance.capacities
+        self.pair_users = instance.coverage.get_user_indices()
+        self.pair_values = compute_pair_values(
+            instance, self.terms.user_values, self.terms.distance_cost
+        )
+
+    def evaluate(self, allocation: np.ndarray) -> tuple[float, ...]:
+        return (evaluate_allocations(self.objective, self.instance, allocation[None])[0],)
+
+    def linearize(self, allocation: np.ndarray) -> LinearCoefficients:
+        terms = self.terms
+        if not terms.utilization_weight:
+            return LinearCoefficients(self.pair_values, terms.server_costs)
+        allocations = allocation[None]
+        user_values, costs = linearize_terms(terms, self.demands, self.capacities, allocations)
+        utilization_values = user_values - terms.user_values
+        # With few active servers the linearization is poor. Noise varies its bias.
+        active_count = compute_active_mask(allocations, len(costs)).sum()
+        noise = self.rng.lognormal(0, COST_NOISE / max(active_count, 1), len(costs))
+        return LinearCoefficients(
+            pair_values=self.pair_values + utilization_values[self.pair_users],
+            server_costs=costs * noise,
+        )
+
+    def list_extra_starts(self, starts: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+        if not self.terms.utilization_weight:
+            return []
+        return [self._close_emptiest_servers(starts[name]) for name in TRIMMED_STARTS]
+
+    def _close_emptiest_servers(self, allocation: np.ndarray) -> np.ndarray:
+        """Keep the best number of the fullest servers of allocation (n_users,), by the exact R.
+
+        The linearized R misses the gain from closing a server that has most of the capacity.
+        """
+        load, user_counts, shares = compute_server_loads(self.instance, allocation)
+        fullest_first = np.argsort(-shares.sum(axis=1), kind="stable")
+        active_capacities = self.capacities * (user_counts > 0)[:, None]
+        # Row k of each total is for the k + 1 fullest servers.
+        total_capacities = active_capacities[fullest_first].cumsum(axis=0)
+        total_loads = load[fullest_first].cumsum(axis=0)
+        served_counts = user_counts[fullest_first].cumsum()
+        utilizations = total_loads / np.where(total_capacities > 0, total_capacities, 1)
+        resource_weight = self.terms.utilization_weight / self.instance.n_provided_resources
+        rewards = resource_weight * utilizations.sum(axis=1)
+        rewards += self.terms.user_values[0] * served_counts
+        kept_servers = fullest_first[: rewards.argmax() + 1]
+        return np.where(np.isin(allocation, kept_servers), allocation, CLOUD)
+
+
+def _get_start_weight(objective: CompiledObjective | None) -> float:
+    """Return the utilization weight at which the start agent best approximates the objective."""
+    if objective is None:
+        return LEXICOGRAPHIC_START_WEIGHT
+    if isinstance(objective, UtilizationObjective):
+        return objective.utilization_weight
+    return LINEAR_START_WEIGHT
 
 
 class SimulatedAnnealingAgent:
@@ -74,10 +167,10 @@ class SimulatedAnnealingAgent:
     def __init__(
         self,
         *,
-        start: Any = "graph",
+        start: Agent | str | os.PathLike = "graph",
         steps: int | None = None,
         seconds: float | None = None,
-        objective: Any = "reward",
+        objective: Objective | str | None = "reward",
         utilization_weight: float | None = None,
         seed: int = 0,
     ) -> None:
@@ -89,9 +182,11 @@ class SimulatedAnnealingAgent:
         if seconds is not None:
             check_positive("seconds", seconds)
         self.objective = parse_objective("search", objective, utilization_weight)
-        weight = getattr(self.objective, "utilization_weight", 0.5 if self.objective else 0.1)
+        weight = _get_start_weight(self.objective)
         self.start = load_for_problem(start, "static", {"utilization_weight": weight}, {})
-        self.steps, self.seconds, self.seed = steps, seconds, seed
+        self.steps = steps
+        self.seconds = seconds
+        self.seed = seed
 
     def allocate(self, instance: Instance) -> np.ndarray:
         """Return the (n_users,) server of each user; -1 is the cloud.
@@ -99,60 +194,64 @@ class SimulatedAnnealingAgent:
         Args:
             instance: The users and servers.
         """
-        start_time = time.perf_counter()
-        allocations = [self.start.allocate(instance), *run_all_heuristics(instance)]
-        return self._search_from(instance, allocations, start_time)
+        deadline = self._compute_deadline()
+        start_allocation = _validate_allocation(instance, self.start.allocate(instance))
+        rng = make_rng_from_data(self.seed, instance.users)
+        objective = self._bind_objective(instance, rng)
+        heuristic_allocations = run_all_heuristics(instance)
+        # The allocations are in the order of HEURISTICS. The variants that follow have no name.
+        starts = dict(zip(HEURISTICS, heuristic_allocations, strict=False))
+        starts["start"] = start_allocation
+        extra_starts = objective.list_extra_starts(starts)
+        candidates = [start_allocation, *heuristic_allocations, *extra_starts]
+        best = max(candidates, key=objective.evaluate)
+        return self._search_from(instance, best, objective, rng, deadline)
 
-    def improve(self, instance: Instance, allocation: Any) -> np.ndarray:
+    def improve(self, instance: Instance, allocation: ArrayLike) -> np.ndarray:
         """Search from your own allocation, and return one that is at least as good.
 
         Args:
             instance: The users and servers.
             allocation: (n_users,) a feasible server index per user; -1 is the cloud.
         """
-        return self._search_from(instance, [allocation], time.perf_counter())
+        deadline = self._compute_deadline()
+        start_allocation = _validate_allocation(instance, allocation)
+        rng = make_rng_from_data(self.seed, instance.users)
+        objective = self._bind_objective(instance, rng)
+        return self._search_from(instance, start_allocation, objective, rng, deadline)
+
+    def _compute_deadline(self) -> float | None:
+        return None if self.seconds is None else time.perf_counter() + self.seconds
+
+    def _bind_objective(self, instance: Instance, rng: np.random.Generator) -> SearchObjective:
+        if self.objective is None:
+            return LexicographicSearchObjective(instance)
+        return CompiledSearchObjective(instance, self.objective, rng)
 
     def _search_from(
-        self, instance: Instance, allocations: list[Any], start_time: float
+        self,
+        instance: Instance,
+        allocation: np.ndarray,
+        objective: SearchObjective,
+        rng: np.random.Generator,
+        deadline: float | None,
     ) -> np.ndarray:
-        score(instance, allocations[0])
-        rng, schedule = make_rng_from_data(self.seed, instance.users), Schedule()
-        evaluate: Any
-        if self.objective is None:
-            priorities = Priorities(instance)
-            evaluate, coefficients = priorities.evaluate, priorities.linearize(0, 0.3)
-        else:
-            terms, demands, capacities = (
-                self.objective.get_terms(instance),
-                instance.demands,
-                instance.capacities,
-            )
-            coefficients = (
-                compute_pair_values(instance, terms.user_values, terms.distance_cost),
-                terms.server_costs,
-            )
-            schedule = DISTANCE_SCHEDULE if terms.distance_cost else schedule
-            pair_users = instance.coverage.get_user_indices()
+        steps = self.steps
+        if steps is None:
+            steps = STEPS_PER_USER * instance.n_users
+            steps = min(max(steps, MIN_DEFAULT_STEPS), MAX_DEFAULT_STEPS)
+        return run_annealing(
+            instance,
+            allocation,
+            objective=objective,
+            schedule=objective.schedule,
+            rng=rng,
+            steps=steps,
+            deadline=deadline,
+        )
 
-            def evaluate(allocation: np.ndarray) -> float:
-                return evaluate_allocations(self.objective, instance, allocation[None])[0]
 
-        def linearize(allocation: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            if self.objective is None or not terms.utilization_weight:
-                return coefficients
-            values, costs = linearize_terms(terms, demands, capacities, allocation[None])
-            # With few active servers the linearization is poor. Noise varies its bias.
-            deviation = 0.5 / max(compute_active_mask(allocation[None], len(costs)).sum(), 1)
-            values = coefficients[0] + (values - terms.user_values)[pair_users]
-            return values, costs * rng.lognormal(0, deviation, len(costs))
-
-        steps = int(np.clip(STEPS_PER_USER * instance.n_users, *DEFAULT_STEP_RANGE))
-        steps = steps if self.steps is None else self.steps
-        deadline = None if self.seconds is None else start_time + self.seconds
-        allocations = list(map(np.asarray, allocations))
-        if len(allocations) > 1 and self.objective is not None and terms.utilization_weight:
-            allocations += [
-                _close_emptiest_servers(instance, one, terms) for one in allocations[:4]
-            ]
-        best = max(allocations, key=evaluate)
-        return run_annealing(instance, best, linearize, evaluate, schedule, rng, steps, deadline)
+def _validate_allocation(instance: Instance, allocation: ArrayLike) -> np.ndarray:
+    """Return allocation (n_users,) as an array, or raise InfeasibleAllocation."""
+    score(instance, allocation)
+    return np.asarray(allocation)

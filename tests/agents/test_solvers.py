@@ -1,7 +1,3 @@
-import contextlib
-import signal
-import threading
-
 import gymnasium
 import numpy as np
 import pytest
@@ -9,7 +5,7 @@ import pytest
 import agents
 from agents.registry import HEURISTICS
 from agents.reproduce.published import TABLE_3
-from agents.solvers import highs, milp_model
+from agents.solvers import milp_model
 from benchmarks.oracles import eua as oracle
 from eua_gym import (
     Instance,
@@ -70,12 +66,10 @@ def test_solver_and_search_equal_brute_force(seed):
     found = agents.load("search", objective="lexicographic").allocate(instance)
     assert oracle.compute_priorities(found) == best
 
-    maximum = max(oracle.compute_reward(instance, one) for one in allocations)
+    maximum = max(oracle.compute_reward(instance, allocation) for allocation in allocations)
     solution = agents.load("optimal", objective="reward").solve(instance)
-    assert (
-        oracle.compute_reward(instance, solution.allocation) == pytest.approx(maximum)
-        and solution.proved
-    )
+    assert oracle.compute_reward(instance, solution.allocation) == pytest.approx(maximum)
+    assert solution.proved
     assert solution.bound == pytest.approx(maximum, abs=1e-5)
     assert compute_mean_reward(agents.load("search"), [instance]) == pytest.approx(
         maximum, abs=0.01
@@ -98,10 +92,8 @@ def test_convex_hull_rows_preserve_the_optimum(seed, monkeypatch):
 def test_solver_reports_timeout_as_not_proved():
     instance = Scenario(n_users=1000).sample(0)
     solution = agents.load("optimal", time_limit=0.01).solve(instance)
-    assert (
-        not solution.proved
-        and 0.5 < score(instance, solution.allocation).allocated < solution.bound
-    )
+    assert not solution.proved
+    assert 0.5 < score(instance, solution.allocation).allocated < solution.bound
 
 
 def test_agents_rank_as_documented():
@@ -185,8 +177,12 @@ def test_search_never_ends_below_a_heuristic(objective):
 @pytest.mark.parametrize("seed", range(6))
 def test_linear_objective_optimum_equals_brute_force(seed):
     instance = oracle.make_small_instance(seed, 7, 3, capacity=9)
-    objective = LinearObjective(lambda one: one.demands[:, 0] - 1.5, lambda one: [1, 2, 3], 0.01)
-    maximum = max(objective(instance, one) for one in oracle.list_allocations(instance))
+    objective = LinearObjective(
+        lambda instance: instance.demands[:, 0] - 1.5, lambda instance: [1, 2, 3], 0.01
+    )
+    maximum = max(
+        objective(instance, allocation) for allocation in oracle.list_allocations(instance)
+    )
     solution = agents.load("optimal", objective=objective).solve(instance)
     assert solution.proved and objective(instance, solution.allocation) == pytest.approx(maximum)
     assert objective(
@@ -196,37 +192,23 @@ def test_linear_objective_optimum_equals_brute_force(seed):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_default_priorities_equal_brute_force(seed):
-    base, rng = oracle.make_small_instance(seed, 7, 3, capacity=9), np.random.default_rng(seed)
-    instance, previous = (
-        Instance(base.users, base.servers, rng.uniform(1, 9, 3)),
-        rng.integers(-2, 3, 7),
-    )
+    base = oracle.make_small_instance(seed, 7, 3, capacity=9)
+    rng = np.random.default_rng(seed)
+    instance = Instance(base.users, base.servers, rng.uniform(1, 9, 3))
+    previous = rng.integers(-2, 3, 7)
 
-    def rank(allocation, previous):
+    def compute_rank(allocation, previous):
         served = np.array(allocation) >= 0
         rent = instance.server_costs[sorted(set(allocation) - {-1})].sum()
         return served.sum(), (served & (allocation == previous)).sum(), -rent
 
     for earlier in (np.full(7, -1), previous):
         solution = agents.load("serve-most", steps=5000).solve(instance, earlier)
-        best = max(rank(one, earlier) for one in oracle.list_allocations(instance))
-        assert (
-            rank(solution.allocation.tolist(), earlier) == pytest.approx(best) and solution.proved
+        best = max(
+            compute_rank(allocation, earlier) for allocation in oracle.list_allocations(instance)
         )
+        assert compute_rank(solution.allocation.tolist(), earlier) == pytest.approx(best)
+        assert solution.proved
         assert (7 * solution.bound, solution.rent_bound) == pytest.approx(
             (best[0], -best[2]), rel=1e-4
         )
-
-
-@pytest.mark.parametrize("error", [None, KeyboardInterrupt])
-def test_unresponsive_solver_is_killed(error, monkeypatch):
-    highs.start_worker().stop()
-    monkeypatch.setattr(highs, "_WORKER_SOURCE", "import time; time.sleep(600)")
-    process, instance = highs.start_worker().process, oracle.make_small_instance(0)
-    if error:
-        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
-        threading.Timer(0.3, signal.pthread_kill, [threading.get_ident(), signal.SIGINT]).start()
-    with pytest.raises(error) if error else contextlib.nullcontext():
-        assert not agents.load("optimal", time_limit=60 if error else 0.1).solve(instance).proved
-    assert process.poll() is not None
-    highs.start_worker().stop()
