@@ -5,10 +5,13 @@ from pathlib import Path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("name", choices=("deua", "geam"))
-    add("--data", type=Path, required=True, help="deua: its directory; geam: its servers file")
-    add("--train", type=Path, metavar="RUN", help="train an agent in RUN instead of using ours")
+    parser.add_argument("name", choices=("deua", "geam"))
+    parser.add_argument(
+        "--data", type=Path, required=True, help="deua: its directory; geam: its servers file"
+    )
+    parser.add_argument(
+        "--train", type=Path, metavar="RUN", help="train an agent in RUN instead of using ours"
+    )
 
 
 def run_command(args: argparse.Namespace) -> None:

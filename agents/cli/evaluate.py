@@ -3,6 +3,7 @@
 import argparse
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from agents.cli.values import (
     parse_labeled_agents,
@@ -14,26 +15,44 @@ from agents.cli.values import (
 from edgegym.files import check_output_directory, lock_directory
 from edgegym.user_code import import_object
 
+if TYPE_CHECKING:
+    from agents.evaluation.results import Results
+
+RESUME_DIRECTORY_NAME = ".edgegym-pending"
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("agents", nargs="+", metavar="AGENT", help="a name, a checkpoint or module:object, with "
-        "options after commas; repeat LABEL=AGENT for training seeds; "
-        "tests compare with the first")  # fmt: skip
-    add("--env", default="EUA-v0", help="a registered EUA id (default: EUA-v0), or station")
-    add("--instances", type=int, help="default: 1000, 100 for an online env, 20 for station")
-    add("--set", action="append", default=[], metavar="NAME=VALUE", help="an env option")
-    add("--sweep", action="append", default=[], metavar="NAME=A,B", help="an env option to vary")
-    add(
+    parser.add_argument(
+        "agents",
+        nargs="+",
+        metavar="AGENT",
+        help="a name, a checkpoint or module:object, with options after commas; "
+        "repeat LABEL=AGENT for training seeds; tests compare with the first",
+    )
+    parser.add_argument(
+        "--env", default="EUA-v0", help="a registered EUA id (default: EUA-v0), or station"
+    )
+    parser.add_argument(
+        "--instances", type=int, help="default: 1000, 100 for an online env, 20 for station"
+    )
+    parser.add_argument(
+        "--set", action="append", default=[], metavar="NAME=VALUE", help="an env option"
+    )
+    parser.add_argument(
+        "--sweep", action="append", default=[], metavar="NAME=A,B", help="an env option to vary"
+    )
+    parser.add_argument(
         "--metric",
         action="append",
         default=[],
         metavar="NAME=module:function",
         help="a further metric",
     )
-    add("--seed", type=int, default=0, help="selects another test suite")
-    add("--jobs", type=int, default=-1, help="parallel processes (default: all cores)")
-    add("--out", type=Path, help="a directory for CSV and LaTeX tables and a plot")
+    parser.add_argument("--seed", type=int, default=0, help="selects another test suite")
+    parser.add_argument(
+        "--jobs", type=int, default=-1, help="parallel processes (default: all cores)"
+    )
+    parser.add_argument("--out", type=Path, help="a directory for CSV and LaTeX tables and a plot")
 
 
 def run_command(args: argparse.Namespace) -> None:
@@ -44,35 +63,46 @@ def run_command(args: argparse.Namespace) -> None:
         for name, values in split_assignments(args.sweep).items()
     }
     metrics = {name: import_object(path) for name, path in split_assignments(args.metric).items()}
-    agents, pending = parse_labeled_agents(args.agents), (args.out or Path()) / ".edgegym-pending"
-    settings = {"sweep": sweep, "seed": args.seed, "jobs": args.jobs, "resume_dir": pending}
-    settings |= {
-        "metrics": metrics or None,
+    agents = parse_labeled_agents(args.agents)
+    resume_directory = (args.out or Path()) / RESUME_DIRECTORY_NAME
+    settings = {
         "agents": agents,
         "env": args.env,
         "instances": args.instances,
+        "metrics": metrics or None,
+        "sweep": sweep,
+        "seed": args.seed,
+        "jobs": args.jobs,
+        "resume_dir": resume_directory,
     }
-    options = parse_options(args.set)
-    for name in options.keys() & settings.keys():
-        raise ValueError(f"{name} is not an env option: use its own flag instead of --set")
+    env_options = parse_options(args.set)
+    if reserved_names := env_options.keys() & settings.keys():
+        raise ValueError(
+            f"{min(reserved_names)} is not an env option: use its own flag instead of --set"
+        )
+
     with ExitStack() as stack:
         if args.out:
             check_output_directory(args.out)
             stack.enter_context(lock_directory(args.out))
             check_output_directory(args.out)  # Another evaluation may have just finished.
-        results = evaluate(**settings, **options)
+        results = evaluate(**settings, **env_options)
         print(results)
         if len(agents) > 1:
-            tests = results.compare(against=next(iter(agents))).drop(columns="metric")
-            unit = ""
-            if results.main_metric in results.fractions:
-                tests[["difference", "difference_ci"]] *= 100
-                unit = ", with differences in percentage points"
-            print(f"\nPaired t-tests of {results.main_metric}{unit}:")
-            print(tests.to_string(index=False, float_format="{:.3g}".format))
+            _print_paired_tests(results, baseline_label=next(iter(agents)))
         if args.out:
             results.save(args.out)
             results.plot(args.out / "plot.pdf")
             print(f"\nWrote CSV and LaTeX tables and plot.pdf to {args.out}")
     with suppress(OSError):  # Another evaluation may have pending chunks there.
-        pending.rmdir()
+        resume_directory.rmdir()
+
+
+def _print_paired_tests(results: Results, baseline_label: str) -> None:
+    tests = results.compare(against=baseline_label).drop(columns="metric")
+    title = f"Paired t-tests of {results.main_metric}"
+    if results.main_metric in results.fractions:
+        tests[["difference", "difference_ci"]] *= 100
+        title += ", with differences in percentage points"
+    print(f"\n{title}:")
+    print(tests.to_string(index=False, float_format="{:.3g}".format))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from agents.cli import allocate, benchmark, evaluate, reproduce, trace, train
 from agents.cli.errors import exit_on_error
+from agents.cli.output import escape_unencodable_output
 from edgegym import __version__
 
 COMMANDS = (allocate, train, evaluate, trace, reproduce, benchmark)
@@ -15,7 +16,8 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=__version__)
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
     for command in COMMANDS:
-        name, description = command.__name__.rpartition(".")[2], command.__doc__
+        name = command.__name__.removeprefix("agents.cli.")
+        description = command.__doc__
         subparser = subparsers.add_parser(name, help=description, description=description)
         subparser.set_defaults(run_command=command.run_command)
         command.add_arguments(subparser)
@@ -23,6 +25,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    escape_unencodable_output()
     args = build_parser().parse_args(arguments)
     with exit_on_error():
         args.run_command(args)

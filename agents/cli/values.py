@@ -3,20 +3,29 @@
 import ast
 import inspect
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from edgegym.user_code import import_object, is_import_path
 
+# An agent's source, as agents.load takes it, and its options.
+type AgentSpecification = tuple[str, dict[str, Any]]
+
 _OBJECT_OPTIONS = ("generator", "objective", "policy", "instance", "trace")
+_LOWERCASE_BOOLEANS = {"true": True, "false": False}
+_LABELED_AGENT_PATTERN = re.compile(r"(?P<label>[\w-]+)=(?P<agent>.+)")
 
 
 def split_list(text: str) -> list[str]:
     """Split text at the commas that are outside brackets."""
-    parts, depth = [""], 0
+    parts = [""]
+    depth = 0
     for character in text:
-        depth += (character in "([{") - (character in ")]}")
+        if character in "([{":
+            depth += 1
+        elif character in ")]}":
+            depth -= 1
         if character == "," and depth == 0:
             parts.append("")
         else:
@@ -24,34 +33,48 @@ def split_list(text: str) -> list[str]:
     return parts
 
 
-def parse_value(name: str, text: str) -> Any:
+def parse_value(name: str, text: str) -> object:
     """Return a Python literal or else text. An object option takes module:object or a call."""
-    path, bracket, arguments = text.partition("(")
-    if name in _OBJECT_OPTIONS and is_import_path(path) and not Path(text).exists():
-        value = import_object(path)
-        if not (bracket or (inspect.isclass(value) and name != "policy")):
-            return value
-        try:
-            call: Any = ast.parse(f"f({arguments or ')'}", mode="eval").body
-            keywords = {keyword.arg: ast.literal_eval(keyword.value) for keyword in call.keywords}
-            positional = list(map(ast.literal_eval, call.args))
-            inspect.signature(value).bind(*positional, **keywords)
-        except (SyntaxError, TypeError, ValueError, AttributeError) as error:
-            raise ValueError(
-                f"{name}={text} must be a call with literal arguments: {error}"
-            ) from None
-        return value(*positional, **keywords)
+    import_path, parenthesis, _ = text.partition("(")
+    if name in _OBJECT_OPTIONS and is_import_path(import_path) and not Path(text).exists():
+        value = import_object(import_path)
+        # A policy stays a class, because the trainer constructs it.
+        needs_instance = inspect.isclass(value) and name != "policy"
+        if parenthesis or needs_instance:
+            argument_list = text.removeprefix(import_path) or "()"
+            return _call_with_literals(value, argument_list, option=f"{name}={text}")
+        return value
+    if text in _LOWERCASE_BOOLEANS:
+        return _LOWERCASE_BOOLEANS[text]
     try:
-        return ast.literal_eval({"true": "True", "false": "False"}.get(text, text))
+        return ast.literal_eval(text)
     except ValueError, SyntaxError:
         return text
+
+
+def _call_with_literals(function: Callable[..., object], argument_list: str, option: str) -> object:
+    """Call function with an argument_list such as "(1, scale=2)". option is for the error."""
+    try:
+        call = ast.parse(f"function{argument_list}", mode="eval").body
+        if not isinstance(call, ast.Call):
+            raise SyntaxError("there is text after the closing parenthesis")
+        positional = [ast.literal_eval(argument) for argument in call.args]
+        keywords = {}
+        for keyword in call.keywords:
+            if keyword.arg is None:
+                raise SyntaxError("** is not supported")
+            keywords[keyword.arg] = ast.literal_eval(keyword.value)
+        inspect.signature(function).bind(*positional, **keywords)
+    except (SyntaxError, TypeError, ValueError) as error:
+        raise ValueError(f"{option} must be a call with literal arguments: {error}") from None
+    return function(*positional, **keywords)
 
 
 def split_assignments(texts: Sequence[str]) -> dict[str, str]:
     assignments: dict[str, str] = {}
     for text in texts:
-        name, equals, value = text.partition("=")
-        if not equals or name in assignments:
+        name, equals_sign, value = text.partition("=")
+        if not equals_sign or name in assignments:
             raise ValueError(f"expected NAME=VALUE, with each name once, got {text!r}")
         assignments[name] = value
     return assignments
@@ -61,18 +84,30 @@ def parse_options(texts: Sequence[str]) -> dict[str, Any]:
     return {name: parse_value(name, text) for name, text in split_assignments(texts).items()}
 
 
-def parse_agent(text: str) -> tuple[str, dict[str, Any]]:
+def parse_agent(text: str) -> AgentSpecification:
     """Split "dsam,decoding=beam" into the source and its options."""
-    source, *options = [text] if Path(text).exists() else split_list(text)
-    return source, parse_options(options)
+    if Path(text).exists():
+        return text, {}
+    source, *assignments = split_list(text)
+    return source, parse_options(assignments)
 
 
-def parse_labeled_agents(texts: Sequence[str]) -> dict[str, Any]:
-    """Return agents by label. Repeating "label=source" gives an agent's training seeds."""
-    labeled: dict[str, Any] = {}
+def parse_labeled_agents(
+    texts: Sequence[str],
+) -> dict[str, AgentSpecification | list[AgentSpecification]]:
+    """Return agents by label. Repeating "label=source" gives a list, of training seeds."""
+    agents_by_label: dict[str, list[AgentSpecification]] = {}
+    unlabeled_texts = set()
     for text in texts:
-        if (match := re.fullmatch(r"([\w-]+)=(.+)", text)) and not Path(text).exists():
-            labeled.setdefault(match[1], []).append(parse_agent(match[2]))
-        elif labeled.setdefault(text, agent := parse_agent(text)) is not agent:
-            raise ValueError(f"the agent {text} is given twice")
-    return {k: v[0] if isinstance(v, list) and len(v) == 1 else v for k, v in labeled.items()}
+        match = None if Path(text).exists() else _LABELED_AGENT_PATTERN.fullmatch(text)
+        label = match["label"] if match else text
+        if not match:
+            unlabeled_texts.add(text)
+        if label in agents_by_label and label in unlabeled_texts:
+            raise ValueError(f"the agent {label} is given twice")
+        agent = parse_agent(match["agent"] if match else text)
+        agents_by_label.setdefault(label, []).append(agent)
+    return {
+        label: agents[0] if len(agents) == 1 else agents
+        for label, agents in agents_by_label.items()
+    }

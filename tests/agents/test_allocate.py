@@ -120,7 +120,8 @@ def test_coverage_is_geodesic_on_a_continental_list(allocate):
             [-157.8, 21.3],
         ]
     )
-    azimuths, distances = np.tile([0, 100, 230, 45], 6), np.tile([199.5, 199.5, 199.5, 200.5], 6)
+    azimuths = np.tile([0, 100, 230, 45], 6)
+    distances = np.tile([199.5, 199.5, 199.5, 200.5], 6)
     users = np.column_stack(
         pyproj.Geod(ellps="WGS84").fwd(*sites.repeat(4, 0).T, azimuths, distances)[:2]
     )
@@ -139,21 +140,19 @@ def test_costs_reasons_and_server_report(allocate, tmp_path):
         ["w", "", "no_coverage", ""],
     ]
     assert (summary["rent"], summary["served_bound"], summary["proved"]) == (2.5, 1, True)
-    assert summary["rent_bound"] == pytest.approx(2.5) and summary["utilization"] == pytest.approx(
-        (0.75 + 0.1) / 2
-    )
+    assert summary["rent_bound"] == pytest.approx(2.5)
+    assert summary["utilization"] == pytest.approx((0.75 + 0.1) / 2)
     feature = json.loads((tmp_path / "load.geojson").read_text())["features"][1]
     assert feature["geometry"] == {"type": "Point", "coordinates": [16.3, 48.2]}
-    assert (feature["properties"]["limiting_resource"], feature["properties"]["cpu_load"]) == (
-        "cpu",
-        3,
-    )
+    assert feature["properties"]["limiting_resource"] == "cpu"
+    assert feature["properties"]["cpu_load"] == 3
     overloaded = allocate("x,y,cpu\n0,0,1\n900,0,900", "x,y,cpu\n0,0,1\n900,0,1", "--agent search")
     assert overloaded["rows"][1][2] == "not_worth_serving"
 
 
 def test_previous_allocation_keeps_users_unless_a_move_serves_more(allocate, tmp_path):
-    servers, previous = "id,x,y,cpu\nA,0,0,1\n=B,200,0,2\n", tmp_path / "previous.csv"
+    servers = "id,x,y,cpu\nA,0,0,1\n=B,200,0,2\n"
+    previous = tmp_path / "previous.csv"
     previous.write_text("user,server\nu,A\nv,'=B\ngone,A\nw,removed\n")
     summary = allocate(servers, "id,x,y,cpu\nu,100,0,1\nv,100,0,1", "--previous previous.csv")
     assert (summary["moves"], summary["servers_used"]) == (0, 2)
@@ -176,12 +175,11 @@ def test_nobody_moves_when_the_input_is_unchanged(allocate, tmp_path):
     instance = Scenario(n_users=300, server_fraction=0.3).sample(0)
     write_table(tmp_path / "servers.csv", SERVER_COLUMNS, instance.servers.tolist())
     write_table(tmp_path / "users.csv", USER_COLUMNS, instance.users.tolist())
-    first, second = allocate(None, None), allocate(None, None, "--previous out.csv")
+    first = allocate(None, None)
+    second = allocate(None, None, "--previous out.csv")
     assert second["moves"] == 0 and second["rows"] == first["rows"]
-    assert (
-        first["served"] <= first["served_bound"]
-        and first["servers_used_bound"] <= first["servers_used"]
-    )
+    assert first["served"] <= first["served_bound"]
+    assert first["servers_used_bound"] <= first["servers_used"]
 
 
 def test_foreign_workbook_is_not_overwritten(allocate, tmp_path):
@@ -194,3 +192,17 @@ def test_foreign_workbook_is_not_overwritten(allocate, tmp_path):
     with pytest.raises(SystemExit, match="workbook with other content"):
         allocate(None, None, "--out book.xlsx")
     assert list(pd.read_excel(tmp_path / "book.xlsx", "notes")) == ["keep me"]
+
+
+def test_reward_solver_prints_json(allocate):
+    summary = allocate("x,y\n0,0", "x,y\n0,0", "--agent optimal,objective=reward")
+    assert summary["proved"] is True
+    assert summary["served_bound"] == 1
+
+
+def test_previous_requires_an_agent_that_minimizes_moves(allocate):
+    allocate("x,y\n0,0", "x,y\n0,0")
+    with pytest.raises(SystemExit, match="--previous requires the default agent"):
+        allocate(None, None, "--previous out.csv --agent optimal")
+    agent = "agents.solvers.serve_most:ServeMostAgent"
+    assert allocate(None, None, f"--previous out.csv --agent {agent}")["moves"] == 0
