@@ -4,7 +4,7 @@ import json
 import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import safetensors
 import safetensors.torch
@@ -14,8 +14,7 @@ from agents.shipped import get_checkpoint_path
 from agents.training.migrations import migrate_from_format_1
 from edgegym.files import write_atomically
 
-FORMAT_VERSION = 2
-_GROUPS = ("weights", "optimizer", "learner")
+FORMAT_VERSION = 3
 Tensors = dict[str, torch.Tensor]
 
 
@@ -23,8 +22,17 @@ class CheckpointError(ValueError):
     """A file is not a complete edgegym checkpoint."""
 
 
+class MetricSum(TypedDict):
+    """A training metric, summed over step_count steps."""
+
+    total: float
+    step_count: int
+
+
 @dataclass
 class Checkpoint:
+    """A model's weights, with the settings and the state of the run that trained it."""
+
     kind: str  # a key of TRAINABLE_AGENTS, or "policy" for a user's network
     config: dict[str, Any]  # the run's settings; "model" describes the network
     step: int
@@ -33,15 +41,26 @@ class Checkpoint:
     optimizer: Tensors = field(default_factory=dict)
     learner: Tensors = field(default_factory=dict)
     history: list[dict[str, float]] = field(default_factory=list)
+    # The training metrics since the last row of history. Formats 1 and 2 do not have them.
+    pending_sums: dict[str, MetricSum] = field(default_factory=dict)
 
     def save(self, path: str | Path) -> None:
+        groups = {"weights": self.weights, "optimizer": self.optimizer, "learner": self.learner}
         tensors = {
             f"{group}/{name}": tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
-            for group in _GROUPS
-            for name, tensor in getattr(self, group).items()
+            for group, group_tensors in groups.items()
+            for name, tensor in group_tensors.items()
         }
-        fields = {name: getattr(self, name) for name in ("kind", "config", "step", "history")}
-        header = json.dumps({"version": FORMAT_VERSION, **fields})
+        fields = {
+            "version": FORMAT_VERSION,
+            "kind": self.kind,
+            "config": self.config,
+            "step": self.step,
+            "history": self.history,
+        }
+        if self.pending_sums:
+            fields["pending_sums"] = self.pending_sums
+        header = json.dumps(fields)
         metadata = {"edgegym": header, "crc32": _compute_checksum(header, tensors)}
         write_atomically(path, safetensors.torch.save(tensors, metadata))
 
@@ -54,7 +73,8 @@ class Checkpoint:
         try:
             with safetensors.safe_open(path, "pt") as file:
                 metadata = file.metadata() or {}
-                tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+                names = file.keys()
+                tensors = {name: file.get_tensor(name).clone() for name in names}
             header = json.loads(metadata["edgegym"])
             version = header.pop("version")
         except (safetensors.SafetensorError, KeyError, ValueError) as error:
@@ -68,11 +88,12 @@ class Checkpoint:
             )
         if metadata.get("crc32") != _compute_checksum(metadata["edgegym"], tensors):
             raise CheckpointError(f"{path} is damaged: its checksum does not match its content")
-        groups: dict[str, Any] = {group: {} for group in _GROUPS}
-        for key, tensor in tensors.items():
-            group, _, name = key.partition("/")
-            groups[group][name] = tensor
-        checkpoint = cls(**header, **groups)
+        checkpoint = cls(
+            **header,
+            weights=_select_group(tensors, "weights"),
+            optimizer=_select_group(tensors, "optimizer"),
+            learner=_select_group(tensors, "learner"),
+        )
         if version == 1:
             migrate_from_format_1(checkpoint)
         return checkpoint
@@ -85,20 +106,33 @@ class Checkpoint:
             raise ValueError(f"{source}: state_dict does not match the model: {error}") from None
 
 
+def _select_group(tensors: Tensors, group: str) -> Tensors:
+    """Return the tensors that are stored as "group/name", by name."""
+    prefix = f"{group}/"
+    return {
+        key.removeprefix(prefix): tensor
+        for key, tensor in tensors.items()
+        if key.startswith(prefix)
+    }
+
+
 def _compute_checksum(header: str, tensors: Tensors) -> str:
     checksum = zlib.crc32(header.encode())
     for name in sorted(tensors):
         content = tensors[name].reshape(-1).view(torch.uint8).numpy()
-        checksum = zlib.crc32(content.data, zlib.crc32(name.encode(), checksum))
+        checksum = zlib.crc32(name.encode(), checksum)
+        checksum = zlib.crc32(content.data, checksum)
     return str(checksum)
 
 
 def flatten_optimizer_state(optimizer: torch.optim.Optimizer) -> Tensors:
+    """Return the optimizer's tensors, with keys of the form "parameter_index.name"."""
     state = optimizer.state_dict()["state"]
     return {f"{index}.{name}": value for index in state for name, value in state[index].items()}
 
 
 def load_optimizer_state(optimizer: torch.optim.Optimizer, tensors: Tensors) -> None:
+    """Restore the result of flatten_optimizer_state."""
     state: dict[int, Tensors] = {}
     for key, value in tensors.items():
         index, _, name = key.partition(".")

@@ -4,11 +4,12 @@ import os
 import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any
 
 import torch
 
 from edgegym.backends import is_cuda_compiler_installed
+
+MIN_BFLOAT16_CAPABILITY = 8  # The major CUDA compute capability of Ampere.
 
 
 def select_device(name: str) -> torch.device:
@@ -17,16 +18,19 @@ def select_device(name: str) -> torch.device:
         name = "cuda" if torch.cuda.is_available() else "cpu"
     if name == "cpu":
         return torch.device("cpu")
-    kind, _, number = name.partition(":")
-    if kind != "cuda" or not (number or "0").isdigit():
+    device_type, _, index_text = name.partition(":")
+    if device_type != "cuda" or (index_text and not index_text.isdigit()):
         raise ValueError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', got {name!r}")
-    count = torch.cuda.device_count()
-    if int(number or 0) >= count:
+    gpu_count = torch.cuda.device_count()
+    if int(index_text or 0) >= gpu_count:
         raise ValueError(
-            f"device is {name!r}, but torch {torch.__version__} sees {count} CUDA devices; "
+            f"device is {name!r}, but torch {torch.__version__} sees {gpu_count} CUDA devices; "
             "use device 'cpu' or 'auto'"
         )
-    return torch.device("cuda", int(number) if number else int(os.getenv("LOCAL_RANK", 0)) % count)
+    if index_text:
+        return torch.device("cuda", int(index_text))
+    local_rank = int(os.environ.get("LOCAL_RANK", 0))
+    return torch.device("cuda", local_rank % gpu_count)
 
 
 def select_env_device(device: torch.device, device_step: bool) -> torch.device | None:
@@ -35,9 +39,10 @@ def select_env_device(device: torch.device, device_step: bool) -> torch.device |
     return device if device_step and can_compile else None
 
 
-def fork_rng(device: torch.device | None = None) -> AbstractContextManager[Any]:
+def fork_rng(device: torch.device | None = None) -> AbstractContextManager[object]:
     """Restore the caller's random state on exit: the CPU's, and that of device."""
-    return torch.random.fork_rng([device.index] if device and device.type == "cuda" else [])
+    gpu_indices = [device.index] if device is not None and device.type == "cuda" else []
+    return torch.random.fork_rng(gpu_indices)
 
 
 def seed_torch(device: torch.device, seed: int) -> None:
@@ -47,10 +52,10 @@ def seed_torch(device: torch.device, seed: int) -> None:
         torch.cuda.default_generators[device.index].manual_seed(seed)
 
 
-def enable_mixed_precision(device: torch.device, enabled: bool) -> AbstractContextManager[Any]:
+def enable_mixed_precision(device: torch.device, enabled: bool) -> AbstractContextManager[object]:
     """Autocast to bfloat16, if enabled and the hardware supports it natively."""
     if device.type == "cuda":
-        enabled = enabled and torch.cuda.get_device_capability(device)[0] >= 8
+        enabled = enabled and torch.cuda.get_device_capability(device)[0] >= MIN_BFLOAT16_CAPABILITY
     else:
         enabled = enabled and torch.cpu.get_capabilities().get("avx512_bf16", False)
     device_type = "cuda" if device.type == "cuda" else "cpu"
@@ -58,30 +63,34 @@ def enable_mixed_precision(device: torch.device, enabled: bool) -> AbstractConte
     return torch.autocast(device_type, torch.bfloat16, enabled, cache_enabled=False)
 
 
-class GraphedFunction:
+class GraphedFunction[T]:
     """Calls a function of no arguments, on a GPU as a CUDA graph from the second call on.
 
     The function must read and write only tensors whose addresses stay fixed. If it synchronizes
     with the host, it cannot be captured, and always runs eagerly.
     """
 
-    def __init__(self, function: Callable[[], Any], device: torch.device | None) -> None:
-        self.function, self.is_capturable = function, device is not None and device.type == "cuda"
-        self.graph: Any = None
-        self.stream: Any = None
-        self.result: Any = None
+    def __init__(self, function: Callable[[], T], device: torch.device | None) -> None:
+        self.function = function
+        self.is_capturable = device is not None and device.type == "cuda"
+        self.graph: torch.cuda.CUDAGraph | None = None
+        self.stream: torch.cuda.Stream | None = None
+        self.result: T  # Set by the capture. Each replay overwrites its tensors.
 
-    def __call__(self) -> Any:
+    def __call__(self) -> T:
         if not self.is_capturable:
             return self.function()
         if self.stream is None:
             return self._warm_up()
-        if self.graph is None and not self._capture():
+        if self.graph is None:
+            self.graph = self._capture_graph()
+        if self.graph is None:
+            self.is_capturable = False
             return self.function()
         self.graph.replay()
         return self.result
 
-    def _warm_up(self) -> Any:
+    def _warm_up(self) -> T:
         """Run eagerly on the capture stream, which also compiles kernels."""
         self.stream = torch.cuda.Stream()
         self.stream.wait_stream(torch.cuda.current_stream())
@@ -90,8 +99,10 @@ class GraphedFunction:
         torch.cuda.synchronize()
         return result
 
-    def _capture(self) -> bool:
-        graph, mode = torch.cuda.CUDAGraph(), torch.cuda.get_sync_debug_mode()
+    def _capture_graph(self) -> torch.cuda.CUDAGraph | None:
+        """Return the function's graph, or None if it cannot be captured."""
+        graph = torch.cuda.CUDAGraph()
+        previous_mode = torch.cuda.get_sync_debug_mode()
         try:
             with torch.cuda.graph(graph, stream=self.stream), warnings.catch_warnings():
                 # A synchronizing operation then raises before it invalidates the capture.
@@ -100,11 +111,9 @@ class GraphedFunction:
                 try:
                     self.result = self.function()
                 finally:
-                    torch.cuda.set_sync_debug_mode(mode)
+                    torch.cuda.set_sync_debug_mode(previous_mode)
         except torch.OutOfMemoryError:
             raise
         except RuntimeError:  # Nothing has run. An unrelated error recurs in the eager call.
-            self.is_capturable = False
-            return False
-        self.graph = graph
-        return True
+            return None
+        return graph

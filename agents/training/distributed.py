@@ -35,7 +35,8 @@ def select_backend(device_name: str, device: torch.device) -> str:
     """Return NCCL only if each process has a GPU of its own, which NCCL requires."""
     process_count = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     gpu_count = 1 if ":" in device_name else torch.cuda.device_count()
-    return "cpu:gloo,cuda:nccl" if device.type == "cuda" and process_count <= gpu_count else "gloo"
+    has_own_gpu = device.type == "cuda" and process_count <= gpu_count
+    return "cpu:gloo,cuda:nccl" if has_own_gpu else "gloo"
 
 
 @contextmanager
@@ -57,11 +58,17 @@ def wait_for_processes() -> None:
 
 def all_reduce_mean(tensors: Iterable[torch.Tensor]) -> None:
     """Replace each tensor by its mean over the processes, in one exchange."""
-    if get_world_size() > 1 and (tensors := list(tensors)):
-        flat = torch.cat([tensor.reshape(-1) for tensor in tensors]) / get_world_size()
-        dist.all_reduce(flat)
-        for tensor, mean in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
-            tensor.copy_(mean.view_as(tensor))
+    world_size = get_world_size()
+    if world_size == 1:
+        return
+    tensors = list(tensors)
+    if not tensors:
+        return
+    flat = torch.cat([tensor.reshape(-1) for tensor in tensors]) / world_size
+    dist.all_reduce(flat)
+    means = flat.split([tensor.numel() for tensor in tensors])
+    for tensor, mean in zip(tensors, means, strict=True):
+        tensor.copy_(mean.view_as(tensor))
 
 
 def all_gather(tensor: torch.Tensor) -> torch.Tensor:

@@ -3,19 +3,23 @@
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, SupportsFloat
 
-import numpy as np
 import torch
 from tqdm import tqdm
 
 from agents.seeds import Stream, derive_episode_seed
 from agents.shipped import get_checkpoint_path
 from agents.training import distributed
-from agents.training.checkpoints import Checkpoint, flatten_optimizer_state, load_optimizer_state
+from agents.training.checkpoints import (
+    Checkpoint,
+    MetricSum,
+    flatten_optimizer_state,
+    load_optimizer_state,
+)
 from agents.training.config import Learner, RunConfig
 from agents.training.devices import fork_rng, seed_torch, select_device
 from agents.training.run_directory import SELECTION_METRIC, RunDirectory
@@ -33,11 +37,14 @@ def train(config: RunConfig) -> Path:
         KeyboardInterrupt: On Ctrl-C or SIGTERM, after the step is finished and saved.
     """
     device = select_device(config.device)
-    run = RunDirectory(Path(config.out or f"runs/{config.get_run_name()}-seed{config.seed}"))
+    default_directory = f"runs/{config.get_run_name()}-seed{config.seed}"
+    run = RunDirectory(Path(config.out or default_directory))
     with distributed.join_process_group(config.device, device), fork_rng(device):
         initial = None
-        if stored := run.read_last_checkpoint(config.resume):
-            config = config.fill_unset(stored.config if stored.kind == config.get_kind() else {})
+        stored = run.read_last_checkpoint(config.resume)
+        if stored is not None:
+            if stored.kind == config.get_kind():
+                config = config.fill_unset(stored.config)
         elif config.init is not None:
             initial = Checkpoint.read(get_checkpoint_path(config.init))
             config = config.fill_unset({"feature_version": initial.config.get("feature_version")})
@@ -49,15 +56,15 @@ def train(config: RunConfig) -> Path:
             if initial is not None:
                 initial.load_weights(learner.model, f"init={config.init!r}")
             with run.acquire_lock(config.get_kind(), hyperparameters, config.resume) as last:
+                loop = _TrainingLoop(config, hyperparameters, learner, device, run)
                 if last is not None:
-                    last.load_weights(learner.model, str(run.path))
-                    load_optimizer_state(learner.optimizer, last.optimizer)
-                    learner.load_state_dict(last.learner)
-                _TrainingLoop(config, hyperparameters, learner, device, run, last).run_steps()
+                    loop.restore_checkpoint(last)
+                loop.run_steps()
         except torch.OutOfMemoryError as error:
+            first_sentence = str(error).partition(". GPU")[0]
             raise MemoryError(
                 f"{device} is out of memory: lower {config.memory_flag}. Any checkpoint in "
-                f"{run.path} is intact. {str(error).partition('. GPU')[0]}"
+                f"{run.path} is intact. {first_sentence}"
             ) from error
     return run.path
 
@@ -70,75 +77,115 @@ class _TrainingLoop:
         learner: Learner,
         device: torch.device,
         run: RunDirectory,
-        last: Checkpoint | None,
     ) -> None:
-        self.config, self.hyperparameters = config, hyperparameters
-        self.learner, self.device, self.run = learner, device, run
-        self.step, self.history = (last.step, last.history) if last else (0, [])
-        self.start_time = time.perf_counter() - (self.history[-1]["seconds"] if last else 0)
-        self.pending_metrics: list[dict[str, Any]] = []
-        self.recent_metrics: dict[str, list[float]] = {}
+        self.config = config
+        self.hyperparameters = hyperparameters
+        self.learner = learner
+        self.device = device
+        self.run = run
+        self.step = 0
+        self.start_time = time.perf_counter()
+        self.history: list[dict[str, float]] = []  # A row per validation.
+        # This process's metrics of recent steps. Reading one from a GPU would wait for its step.
+        self.unsynchronized_metrics: list[Mapping[str, SupportsFloat]] = []
+        self.pending_sums: dict[str, MetricSum] = {}  # Since the last validation.
+
+    def restore_checkpoint(self, checkpoint: Checkpoint) -> None:
+        checkpoint.load_weights(self.learner.model, str(self.run.path))
+        load_optimizer_state(self.learner.optimizer, checkpoint.optimizer)
+        self.learner.load_state_dict(checkpoint.learner)
+        self.step = checkpoint.step
+        self.start_time = time.perf_counter() - checkpoint.history[-1]["seconds"]
+        self.history = checkpoint.history
+        self.pending_sums = checkpoint.pending_sums
 
     def run_steps(self) -> None:
-        config, rank = self.config, distributed.get_rank()
+        config = self.config
         steps_per_sync = CUDA_STEPS_PER_SYNC if self.device.type == "cuda" else 1
-        bar_options = {"disable": not config.progress or rank > 0, "mininterval": 1}
-        with (
-            _defer_interrupts() as interrupted,
-            tqdm(
-                None, config.get_run_name(), config.steps, initial=self.step, **bar_options
-            ) as bar,
-        ):
+        with _defer_interrupts() as interrupt, self.create_progress_bar() as bar:
             if not self.history:
                 self.save_checkpoint(validate=True)
             while self.step < config.steps:
-                seed = derive_episode_seed(Stream.TORCH, config.seed, self.step, rank)
-                seed_torch(self.device, seed)
-                self.pending_metrics.append(self.learner.step(self.step))
-                self.step += 1
+                self.run_step()
                 bar.update()
-                is_due = self.step % config.validate_every == 0 or self.step == config.steps
+                must_validate = self.step % config.validate_every == 0 or self.step == config.steps
                 # One process may stop at once. Several must agree, at a common step.
-                is_urgent = interrupted.is_set() and distributed.get_world_size() == 1
-                if not (is_due or is_urgent or self.step % steps_per_sync == 0):
+                can_stop_now = interrupt.is_set() and distributed.get_world_size() == 1
+                if not (must_validate or can_stop_now or self.step % steps_per_sync == 0):
                     continue
-                is_stopping = self.synchronize_metrics(interrupted.is_set())
-                if is_due or is_stopping:
-                    self.save_checkpoint(validate=is_due)
+                must_stop = self.synchronize_metrics(interrupt.is_set())
+                if must_validate or must_stop:
+                    self.save_checkpoint(validate=must_validate)
                     reward = self.history[-1][SELECTION_METRIC]
                     bar.set_postfix(validation=f"{reward:.4f}", refresh=False)
-                if is_stopping:
+                if must_stop:
                     raise KeyboardInterrupt(
                         f"Saved step {self.step} in {self.run.path}. Continue with --resume."
                     )
 
+    def create_progress_bar(self) -> tqdm:
+        return tqdm(
+            desc=self.config.get_run_name(),
+            total=self.config.steps,
+            initial=self.step,
+            disable=not self.config.progress or distributed.get_rank() > 0,
+            mininterval=1,
+        )
+
+    def run_step(self) -> None:
+        rank = distributed.get_rank()
+        seed = derive_episode_seed(Stream.TORCH, self.config.seed, self.step, rank)
+        seed_torch(self.device, seed)
+        self.unsynchronized_metrics.append(self.learner.step(self.step))
+        self.step += 1
+
     def synchronize_metrics(self, is_interrupted: bool) -> bool:
-        """Average the pending metrics over processes. Return whether any is interrupted."""
-        rows = [[is_interrupted, *map(float, row.values())] for row in self.pending_metrics]
-        table = torch.tensor(rows, dtype=torch.float64)
-        distributed.all_reduce_mean([table])
-        if not table.isfinite().all():
+        """Add the processes' mean metrics to pending_sums. Return whether any is interrupted."""
+        names = list(self.unsynchronized_metrics[0])
+        rows = [[float(value) for value in row.values()] for row in self.unsynchronized_metrics]
+        self.unsynchronized_metrics.clear()
+        metrics = torch.tensor(rows, dtype=torch.float64)
+        interrupted_share = torch.tensor(is_interrupted, dtype=torch.float64)
+        distributed.all_reduce_mean([metrics, interrupted_share])
+        if not metrics.isfinite().all():
             raise self.make_divergence_error("the loss or its gradient")
-        for name, values in zip(self.pending_metrics[0], table.T[1:].tolist(), strict=True):
-            self.recent_metrics.setdefault(name, []).extend(values)
-        self.pending_metrics.clear()
-        return bool(table[0, 0])
+        # Adding one step at a time keeps the rounding independent of when a run was interrupted.
+        for row in metrics.tolist():
+            for name, value in zip(names, row, strict=True):
+                metric_sum = self.pending_sums.setdefault(name, MetricSum(total=0.0, step_count=0))
+                metric_sum["total"] += value
+                metric_sum["step_count"] += 1
+        return bool(interrupted_share > 0)
+
+    def record_validation(self) -> None:
+        """Append a row to history, with the training metrics' means since the previous row."""
+        row = {"step": self.step, "seconds": time.perf_counter() - self.start_time}
+        for name, value in self.learner.validate().items():
+            row[f"validation/{name}"] = value
+        for name, metric_sum in self.pending_sums.items():
+            row[f"train/{name}"] = metric_sum["total"] / metric_sum["step_count"]
+        self.history.append(row)
+        self.pending_sums = {}
 
     def save_checkpoint(self, validate: bool) -> None:
-        learner, weights = self.learner, self.learner.model.state_dict()
+        weights = self.learner.model.state_dict()
         if not all(tensor.isfinite().all() for tensor in weights.values()):
             raise self.make_divergence_error("a weight")
         # Batch statistics are the only part of a model that differs between processes.
         distributed.all_reduce_mean(value for name, value in weights.items() if ".running_" in name)
         if validate:
-            row = {"step": self.step, "seconds": time.perf_counter() - self.start_time}
-            row |= {f"validation/{name}": value for name, value in learner.validate().items()}
-            row |= {f"train/{k}": float(np.mean(v)) for k, v in self.recent_metrics.items()}
-            self.history.append(row)
-            self.recent_metrics.clear()
-        state = (flatten_optimizer_state(learner.optimizer), learner.state_dict(), self.history)
-        kind = self.config.get_kind()
-        self.run.save_checkpoint(Checkpoint(kind, self.hyperparameters, self.step, weights, *state))
+            self.record_validation()
+        checkpoint = Checkpoint(
+            kind=self.config.get_kind(),
+            config=self.hyperparameters,
+            step=self.step,
+            weights=weights,
+            optimizer=flatten_optimizer_state(self.learner.optimizer),
+            learner=self.learner.state_dict(),
+            history=self.history,
+            pending_sums=self.pending_sums,
+        )
+        self.run.save_checkpoint(checkpoint)
 
     def make_divergence_error(self, subject: str) -> FloatingPointError:
         return FloatingPointError(
@@ -152,10 +199,12 @@ def _defer_interrupts() -> Iterator[threading.Event]:
     """Turn SIGINT and SIGTERM into an event, so that no step is left incomplete."""
     event = threading.Event()
     in_main_thread = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
-    previous = {number: signal.signal(number, lambda *_: event.set()) for number in numbers}
+    previous_handlers = {}
+    if in_main_thread:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            previous_handlers[number] = signal.signal(number, lambda *_: event.set())
     try:
         yield event
     finally:
-        for number, handler in previous.items():
+        for number, handler in previous_handlers.items():
             signal.signal(number, handler)

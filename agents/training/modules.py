@@ -1,13 +1,12 @@
 """Builds a user's torch module."""
 
-from typing import Any
-
+from gymnasium import Space
 from torch import nn
 
 from edgegym.user_code import UserCodeError, get_callable_name
 
 
-def build_module(factory: Any, observation_space: Any) -> nn.Module:
+def build_module(factory: object, observation_space: Space) -> nn.Module:
     """Return factory(observation_space), or raise an error that names the factory."""
     if isinstance(factory, nn.Module) or not callable(factory):
         raise ValueError(

@@ -4,7 +4,6 @@ import io
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +29,8 @@ class RunDirectory:
     """Every process reads it. Only rank 0 writes."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.last_path = path, path / LAST_CHECKPOINT_FILENAME
+        self.path = path
+        self.last_path = path / LAST_CHECKPOINT_FILENAME
 
     def read_last_checkpoint(self, resume: bool) -> Checkpoint | None:
         """Return the checkpoint to resume from, or raise if the directory must not be used."""
@@ -71,8 +71,9 @@ class RunDirectory:
         """Write the files that derive from the last checkpoint. Resuming repeats this."""
         if distributed.get_rank() > 0:
             return
-        if max(last.history, key=lambda row: row[SELECTION_METRIC])["step"] == last.step:
-            best = replace(last, optimizer={}, learner={}, history=[])
+        best_row = max(last.history, key=lambda row: row[SELECTION_METRIC])
+        if best_row["step"] == last.step:
+            best = Checkpoint(last.kind, last.config, last.step, last.weights)
             best.save(self.path / BEST_CHECKPOINT_FILENAME)
         names = list(dict.fromkeys(name for row in last.history for name in row))
         rows = ([row.get(name, "") for name in names] for row in last.history)
@@ -81,10 +82,16 @@ class RunDirectory:
 
 
 def _validate_resume_config(last: Checkpoint, kind: str, config: dict[str, Any]) -> None:
-    stored, current = {"kind": last.kind, **last.config}, {"kind": kind, **config}
-    if names := [name for name in current if stored.get(name, current[name]) != current[name]]:
-        changes = "; ".join(f"{name} was {stored[name]!r}, now {current[name]!r}" for name in names)
-        raise ValueError(f"cannot resume with other settings: {changes}")
+    """Raise if a setting differs from the stored one. A setting that was not stored may differ."""
+    stored = {"kind": last.kind, **last.config}
+    current = {"kind": kind, **config}
+    changes = [
+        f"{name} was {stored[name]!r}, now {value!r}"
+        for name, value in current.items()
+        if name in stored and stored[name] != value
+    ]
+    if changes:
+        raise ValueError(f"cannot resume with other settings: {'; '.join(changes)}")
 
 
 def _extend_file(path: Path, content: bytes) -> None:
@@ -109,8 +116,9 @@ def _serialize_events(history: list[dict[str, float]]) -> bytes:
     writer.write(Event(file_version="brain.Event:2").SerializeToString())
     for row in history:
         event = Event(step=int(row["step"]), wall_time=row["seconds"])
-        for tag in (name for name in row if "/" in name):
-            event.summary.value.add(tag=tag, simple_value=row[tag])
+        for name, value in row.items():
+            if name not in ("step", "seconds"):
+                event.summary.value.add(tag=name, simple_value=value)
         writer.write(event.SerializeToString())
     return buffer.getvalue()
 
@@ -125,11 +133,13 @@ def save_learning_curve(run: Path, references: dict[str, float] | None = None) -
     history = Checkpoint.read(run / LAST_CHECKPOINT_FILENAME).history
     figure = create_figure(7, 4)
     axes = figure.subplots()
-    steps, rewards = ([row[name] for row in history] for name in ("step", SELECTION_METRIC))
+    steps = [row["step"] for row in history]
+    rewards = [row[SELECTION_METRIC] for row in history]
     axes.plot(steps, rewards, marker=".", label="validation")
     for index, (name, level) in enumerate((references or {}).items()):
         axes.axhline(level, color=f"C{index + 1}", linestyle="--", linewidth=1, label=name)
     axes.set(xlabel="step", ylabel="reward")
     axes.legend()
-    save_figure(figure, run / "learning_curve.png")
-    return run / "learning_curve.png"
+    image_path = run / "learning_curve.png"
+    save_figure(figure, image_path)
+    return image_path
