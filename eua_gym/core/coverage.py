@@ -10,6 +10,17 @@ from eua_gym.core import rules
 
 MAX_PAIRS = 50_000_000
 
+# The released ids sample users from the grid's cells, so its geometry must not change.
+CELL_SIZE_IN_RADII = 0.5  # Relative to the root mean square of the servers' radii.
+MAX_CELLS_PER_SERVER = 40  # A bound on the mean, which follows from CELL_SIZE_IN_RADII.
+MIN_RELATIVE_CELL_SIZE = 1e-12  # Relative to the largest coordinate.
+MIN_COORDINATE_SCALE = 1e-100  # Keeps the cell size positive if all values are 0.
+BOX_MARGIN_IN_CELLS = 1e-2  # Widens a server's bounding box against rounding.
+MAX_CELL_INDEX = 1e15
+COLUMN_HASH_FACTOR = 73856093
+ROW_HASH_FACTOR = 19349663
+DUPLICATE_ENTRY = -1
+
 
 class Coverage(NamedTuple):
     """A CSR matrix: user u's servers are server_indices[indptr[u]:indptr[u + 1]], ascending."""
@@ -28,17 +39,19 @@ class Grid(NamedTuple):
     cell_size: float
     cells: np.ndarray  # (n_entries, 3) column, row, server
     indptr: np.ndarray  # (n_buckets + 1,)
-    servers: np.ndarray  # (n_entries,) by bucket; -1 replaces a duplicate
+    servers: np.ndarray  # (n_entries,) by bucket; DUPLICATE_ENTRY replaces a repeated server
 
 
 @inline
 def _hash_cell(column: int, row: int, n_buckets: int) -> int:
-    return (column * 73856093 + row * 19349663) & (n_buckets - 1)
+    """Return the cell's bucket. n_buckets must be a power of 2."""
+    return (column * COLUMN_HASH_FACTOR + row * ROW_HASH_FACTOR) & (n_buckets - 1)
 
 
 @inline
 def _get_cell(coordinate: float, cell_size: float) -> int:
-    return int(math.floor(max(-1e15, min(1e15, coordinate / cell_size))))  # noqa: RUF046
+    position = max(-MAX_CELL_INDEX, min(MAX_CELL_INDEX, coordinate / cell_size))
+    return int(math.floor(position))  # noqa: RUF046
 
 
 @inline
@@ -47,26 +60,43 @@ def find_bucket(x: float, y: float, cell_size: float, n_buckets: int) -> int:
     return _hash_cell(_get_cell(x, cell_size), _get_cell(y, cell_size), n_buckets)
 
 
-@jit
-def _build_grid(servers: np.ndarray) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
-    # A cell size of half the RMS radius bounds the entries at a few dozen per server.
-    squared_radii, max_coordinate = 0.0, 1e-100
+@inline
+def _compute_cell_size(servers: np.ndarray) -> float:
+    squared_radii = 0.0
+    max_coordinate = MIN_COORDINATE_SCALE
     for server in range(len(servers)):
-        squared_radii += servers[server, 2] ** 2
+        squared_radii += servers[server, rules.RADIUS_COLUMN] ** 2
         max_coordinate = max(max_coordinate, abs(servers[server, 0]), abs(servers[server, 1]))
-    cell_size = max(0.5 * np.sqrt(squared_radii / len(servers)), max_coordinate * 1e-12)
+    rms_radius = np.sqrt(squared_radii / len(servers))
+    return max(CELL_SIZE_IN_RADII * rms_radius, max_coordinate * MIN_RELATIVE_CELL_SIZE)
 
-    cells = np.empty((40 * len(servers), 3), np.int64)
+
+@jit
+def _list_cells(servers: np.ndarray, cell_size: float) -> np.ndarray:
+    """Return the (n_entries, 3) column, row and server of each cell of each bounding box."""
+    cells = np.empty((MAX_CELLS_PER_SERVER * len(servers), 3), np.int64)
     n_entries = 0
     for server in range(len(servers)):
-        x, y, extent = servers[server, 0], servers[server, 1], servers[server, 2] + cell_size * 1e-2
-        for column in range(_get_cell(x - extent, cell_size), _get_cell(x + extent, cell_size) + 1):
-            for row in range(
-                _get_cell(y - extent, cell_size), _get_cell(y + extent, cell_size) + 1
-            ):
-                cells[n_entries, 0], cells[n_entries, 1], cells[n_entries, 2] = column, row, server
+        x = servers[server, 0]
+        y = servers[server, 1]
+        extent = servers[server, rules.RADIUS_COLUMN] + cell_size * BOX_MARGIN_IN_CELLS
+        first_column = _get_cell(x - extent, cell_size)
+        last_column = _get_cell(x + extent, cell_size)
+        first_row = _get_cell(y - extent, cell_size)
+        last_row = _get_cell(y + extent, cell_size)
+        for column in range(first_column, last_column + 1):
+            for row in range(first_row, last_row + 1):
+                cells[n_entries, 0] = column
+                cells[n_entries, 1] = row
+                cells[n_entries, 2] = server
                 n_entries += 1
+    return cells[:n_entries]
 
+
+@jit
+def _sort_into_buckets(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return a Grid's indptr and servers, by a counting sort of cells (n_entries, 3)."""
+    n_entries = len(cells)
     n_buckets = 1
     while n_buckets < n_entries:
         n_buckets *= 2
@@ -75,14 +105,26 @@ def _build_grid(servers: np.ndarray) -> tuple[float, np.ndarray, np.ndarray, np.
         indptr[_hash_cell(cells[entry, 0], cells[entry, 1], n_buckets)] += 1
     for bucket in range(n_buckets):
         indptr[bucket + 1] += indptr[bucket]
+
+    # Filling each bucket backward moves indptr from the bucket's end to its start.
     bucket_servers = np.empty(n_entries, np.int32)
     last_server = np.full(n_buckets, -1, np.int32)
     for entry in range(n_entries - 1, -1, -1):
-        bucket, server = _hash_cell(cells[entry, 0], cells[entry, 1], n_buckets), cells[entry, 2]
+        bucket = _hash_cell(cells[entry, 0], cells[entry, 1], n_buckets)
+        server = cells[entry, 2]
+        is_duplicate = last_server[bucket] == server
         indptr[bucket] -= 1
-        bucket_servers[indptr[bucket]] = -1 if last_server[bucket] == server else server
+        bucket_servers[indptr[bucket]] = DUPLICATE_ENTRY if is_duplicate else server
         last_server[bucket] = server
-    return cell_size, cells[:n_entries], indptr, bucket_servers
+    return indptr, bucket_servers
+
+
+@jit
+def _build_grid(servers: np.ndarray) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
+    cell_size = _compute_cell_size(servers)
+    cells = _list_cells(servers, cell_size)
+    indptr, bucket_servers = _sort_into_buckets(cells)
+    return cell_size, cells, indptr, bucket_servers
 
 
 @jit
@@ -93,6 +135,7 @@ def _find_pairs(
     bucket_indptr: np.ndarray,
     bucket_servers: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
+    """Return the Coverage fields of points (n_users, 2 or more). Stop after MAX_PAIRS pairs."""
     n_buckets = len(bucket_indptr) - 1
     bucket_indices = np.empty(len(points), np.int64)
     n_candidates = 0
@@ -105,14 +148,14 @@ def _find_pairs(
     server_indices = np.empty(min(n_candidates, MAX_PAIRS) + len(servers) + 1, np.int32)
     n_pairs = 0
     for user in range(len(points)):
-        for entry in range(
-            bucket_indptr[bucket_indices[user]], bucket_indptr[bucket_indices[user] + 1]
-        ):
+        bucket = bucket_indices[user]
+        x = points[user, 0]
+        y = points[user, 1]
+        for entry in range(bucket_indptr[bucket], bucket_indptr[bucket + 1]):
             server = bucket_servers[entry]
+            # The next entry overwrites a server that is not counted, which avoids a branch.
             server_indices[n_pairs] = server
-            n_pairs += (server >= 0) & rules.is_covered(
-                servers, server, points[user, 0], points[user, 1]
-            )
+            n_pairs += (server != DUPLICATE_ENTRY) & rules.is_covered(servers, server, x, y)
         indptr[user + 1] = n_pairs
         if n_pairs > MAX_PAIRS:
             break
@@ -156,8 +199,12 @@ def argsort_by_server(servers: np.ndarray, n_servers: int) -> np.ndarray:
     return servers.astype(np.min_scalar_type(n_servers)).argsort(kind="stable")
 
 
-def transpose_coverage(coverage: Coverage, n_servers: int) -> tuple[np.ndarray, ...]:
+def transpose_coverage(
+    coverage: Coverage, n_servers: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return indptr (n_servers + 1,), user indices and pair indices (n_pairs,), by server."""
-    pairs = argsort_by_server(coverage.server_indices, n_servers)
-    counts = np.bincount(coverage.server_indices, minlength=n_servers)
-    return np.append(0, counts.cumsum()), coverage.get_user_indices()[pairs].astype(np.int32), pairs
+    pair_indices = argsort_by_server(coverage.server_indices, n_servers)
+    pair_counts = np.bincount(coverage.server_indices, minlength=n_servers)
+    indptr = np.append(0, pair_counts.cumsum())
+    user_indices = coverage.get_user_indices()[pair_indices].astype(np.int32)
+    return indptr, user_indices, pair_indices

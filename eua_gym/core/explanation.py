@@ -16,26 +16,33 @@ def compute_server_loads(
 
     allocation is (n_users,), and must be feasible.
     """
-    served, capacities = allocation != rules.CLOUD, instance.capacities
-    servers, count = allocation[served], instance.n_servers
-    load = np.column_stack([np.bincount(servers, d, count) for d in instance.demands[served].T])
-    return (
-        load,
-        np.bincount(servers, minlength=count),
-        load / np.where(capacities > 0, capacities, 1),
-    )
+    is_served = allocation != rules.CLOUD
+    servers = allocation[is_served]
+    resource_loads = [
+        np.bincount(servers, weights=demands, minlength=instance.n_servers)
+        for demands in instance.demands[is_served].T
+    ]
+    load = np.column_stack(resource_loads)
+    user_counts = np.bincount(servers, minlength=instance.n_servers)
+    capacities = instance.capacities
+    return load, user_counts, load / np.where(capacities > 0, capacities, 1)
 
 
 def explain_unserved(instance: Instance, allocation: np.ndarray) -> list[str]:
     """Return one of REASONS for each unserved user of allocation (n_users,), and "" for others."""
-    score(instance, allocation)
-    coverage, load = instance.coverage, compute_server_loads(instance, allocation)[0]
-    users = coverage.get_user_indices()
-    is_unserved = allocation[users] == rules.CLOUD
-    users, servers = users[is_unserved], coverage.server_indices[is_unserved]
+    score(instance, allocation)  # Raises if the allocation is infeasible.
+    load, _, _ = compute_server_loads(instance, allocation)
+
+    # The covering pairs of the unserved users, and whether each has room for its user.
+    pair_users = instance.coverage.get_user_indices()
+    is_unserved = allocation[pair_users] == rules.CLOUD
+    users = pair_users[is_unserved]
+    servers = instance.coverage.server_indices[is_unserved]
     amounts = load[servers] + instance.demands[users]
     fits = np.all(rules.is_within_capacity(amounts, instance.capacities[servers]), axis=1)
-    codes = np.where(allocation == rules.CLOUD, 0, len(REASONS))
-    codes[users] = REASONS.index("no_capacity")
-    codes[users[fits]] = REASONS.index("not_worth_serving")
-    return np.array([*REASONS, ""], object)[codes].tolist()
+
+    labels = [*REASONS, ""]
+    codes = np.where(allocation == rules.CLOUD, labels.index("no_coverage"), labels.index(""))
+    codes[users] = labels.index("no_capacity")
+    codes[users[fits]] = labels.index("not_worth_serving")
+    return np.array(labels, object)[codes].tolist()

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,12 +14,14 @@ from edgegym.jit import inline, jit, simd
 from edgegym.user_code import UserCodeError, get_callable_name
 from edgegym.validation import MAX_VALUE, check_number, reject_options, validate_vector
 from eua_gym.core import rules
-from eua_gym.core.instance import Instance
+from eua_gym.core.instance import CAPACITY_OFFSET, DEMAND_OFFSET, Instance
 from eua_gym.core.score import score
 
 type Objective = Callable[[Instance, np.ndarray], float]
 type Coefficients = float | Callable[[Instance], ArrayLike]
+
 DEFAULT_SERVER_COST = 2.0
+DEFAULT_UTILIZATION_WEIGHT = 0.5
 
 
 class ObjectiveTerms(NamedTuple):
@@ -47,8 +49,9 @@ class CompiledObjective(ABC):
         """
 
     def __call__(self, instance: Instance, allocation: ArrayLike) -> float:
-        score(instance, allocation)
-        return float(evaluate_allocations(self, instance, np.asarray(allocation)[None])[0])
+        score(instance, allocation)  # Raises if the allocation is infeasible.
+        values = evaluate_allocations(self, instance, np.asarray(allocation)[None])
+        return float(values[0])
 
 
 @dataclass(frozen=True)
@@ -59,15 +62,19 @@ class UtilizationObjective(CompiledObjective):
         utilization_weight: The weight, from 0 to 1.
     """
 
-    utilization_weight: float = 0.5
+    utilization_weight: float = DEFAULT_UTILIZATION_WEIGHT
 
     def __post_init__(self) -> None:
         check_number("utilization_weight", self.utilization_weight, 0, 1)
 
     def get_terms(self, instance: Instance) -> ObjectiveTerms:
         weight = float(self.utilization_weight)
-        user_values = np.full(instance.n_users, (1 - weight) / instance.n_users)
-        return ObjectiveTerms(user_values, np.zeros(instance.n_servers), 0.0, weight)
+        return ObjectiveTerms(
+            user_values=np.full(instance.n_users, (1 - weight) / instance.n_users),
+            server_costs=np.zeros(instance.n_servers),
+            distance_cost=0.0,
+            utilization_weight=weight,
+        )
 
 
 @dataclass(frozen=True)
@@ -99,12 +106,18 @@ class LinearObjective(CompiledObjective):
         if costs is None or self.server_cost is not None:
             cost = DEFAULT_SERVER_COST if self.server_cost is None else self.server_cost
             costs = _get_coefficients("server_cost", cost, instance, instance.n_servers, 0)
-        return ObjectiveTerms(values / n_users, costs / n_users, self.distance_cost / n_users, 0.0)
+        return ObjectiveTerms(
+            user_values=values / n_users,
+            server_costs=costs / n_users,
+            distance_cost=self.distance_cost / n_users,
+            utilization_weight=0.0,
+        )
 
 
 def _get_coefficients(
     name: str, source: Coefficients, instance: Instance, length: int, low: float
 ) -> np.ndarray:
+    """Return the (length,) values of the option `name`. A function's must be at least low."""
     if not callable(source):
         return np.full(length, float(source))
     values = source(instance)
@@ -117,7 +130,9 @@ def _get_coefficients(
 def resolve_objective(objective: Objective | None, utilization_weight: float | None) -> Objective:
     """Return objective or, if it is None, the paper's R at utilization_weight (default 0.5)."""
     if objective is None:
-        return UtilizationObjective(0.5 if utilization_weight is None else utilization_weight)
+        if utilization_weight is None:
+            return UtilizationObjective()
+        return UtilizationObjective(utilization_weight)
     reject_options("together with objective", utilization_weight=utilization_weight)
     if not callable(objective) or isinstance(objective, type):
         raise ValueError(
@@ -144,17 +159,21 @@ def compute_pair_values(
     instance: Instance, user_values: np.ndarray, distance_cost: float
 ) -> np.ndarray:
     """Return the (n_pairs,) value of each covering pair, from user_values (n_users,)."""
-    users, servers = instance.coverage.get_user_indices(), instance.coverage.server_indices
+    users = instance.coverage.get_user_indices()
+    servers = instance.coverage.server_indices
     if not distance_cost:
         return user_values[users]
     offsets = instance.users[users, :2] - instance.servers[servers, :2]
     return user_values[users] - distance_cost * np.hypot(*offsets.T)
 
 
-def call_scalar_function(function: Any, instance: Any, allocation: np.ndarray) -> float:
+def call_scalar_function[Problem](
+    function: Callable[[Problem, np.ndarray], object], instance: Problem, allocation: np.ndarray
+) -> float:
     """Call a user's objective or metric on a copy of allocation (n_users,); check the result."""
     value = function(instance, np.array(allocation, np.int64))
-    scalar = value.item() if getattr(value, "shape", None) == () else value
+    is_array_scalar = getattr(value, "shape", None) == ()  # From NumPy, torch or a similar library.
+    scalar = value.item() if is_array_scalar else value  # type: ignore[attr-defined]
     if not isinstance(scalar, Real) or not math.isfinite(scalar):
         raise UserCodeError(
             f"{get_callable_name(function)} must return a finite number, got {value!r} "
@@ -180,14 +199,18 @@ def evaluate_terms(
     utilization: float,
     user_counts: np.ndarray,
 ) -> float:
-    """Return the value of allocation (n_users,), given its utilization and user_counts."""
+    """Return the value of allocation (n_users,), given its utilization and user_counts.
+
+    users is (n_users, 2 + R), servers (n_servers, 3 + R) and user_counts (n_servers,).
+    """
     total = terms.utilization_weight * utilization
     total += _sum_served_values(terms.user_values, allocation)
     if terms.distance_cost:
         for user in range(len(allocation)):
             server = allocation[user]
             if server != rules.CLOUD:
-                x, y = users[user, 0], users[user, 1]
+                x = users[user, 0]
+                y = users[user, 1]
                 distance = math.sqrt(rules.compute_squared_distance(servers, server, x, y))
                 total -= terms.distance_cost * distance
     for index in range(len(user_counts)):
@@ -199,10 +222,14 @@ def evaluate_terms(
 def _evaluate_allocations(
     terms: ObjectiveTerms, users: np.ndarray, servers: np.ndarray, allocations: np.ndarray
 ) -> np.ndarray:
-    values, demands, capacities = np.empty(len(allocations)), users[:, 2:], servers[:, 3:]
+    demands = users[:, DEMAND_OFFSET:]
+    capacities = servers[:, CAPACITY_OFFSET:]
+    values = np.empty(len(allocations))
     for index in range(len(allocations)):
-        allocation, totals = allocations[index], np.zeros((3, demands.shape[1]))
-        load, user_counts = np.zeros(capacities.shape), np.zeros(len(servers), np.int64)
+        allocation = allocations[index]
+        load = np.zeros(capacities.shape)
+        user_counts = np.zeros(len(servers), np.int64)
+        totals = np.zeros((rules.N_TOTAL_ROWS, demands.shape[1]))
         for user in range(len(users)):
             if allocation[user] != rules.CLOUD:
                 rules.assign_user(demands, user, load, user_counts, allocation[user])
@@ -234,15 +261,23 @@ def linearize_terms(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return user values (n_users,) and server costs (n_servers,) that absorb the utilization.
 
-    They are its first-order expansion around the mean of allocations (count, n_users).
+    They are its first-order expansion around the mean of allocations (count, n_users). demands is
+    (n_users, R), and capacities is (n_servers, R).
     """
     if not terms.utilization_weight:
         return terms.user_values, terms.server_costs
-    served_demand = np.einsum("u,uk->k", (allocations != rules.CLOUD).mean(axis=0), demands)
-    active = compute_active_mask(allocations, len(capacities)).mean(axis=0)
-    active_capacity, total = np.einsum("s,sk->k", active, capacities), capacities.sum(axis=0)
-    active_capacity = np.where(active_capacity > 0, active_capacity, total)
+    served_shares = (allocations != rules.CLOUD).mean(axis=0)
+    active_shares = compute_active_mask(allocations, len(capacities)).mean(axis=0)
+    served_demand = np.einsum("u,uk->k", served_shares, demands)
+    active_capacity = np.einsum("s,sk->k", active_shares, capacities)
+    total_capacity = capacities.sum(axis=0)
+    # A resource that no active server has is priced at the total capacity, or at 0 without any.
+    active_capacity = np.where(active_capacity > 0, active_capacity, total_capacity)
     active_capacity = np.where(active_capacity > 0, active_capacity, np.inf)
-    prices = terms.utilization_weight / max(int(np.count_nonzero(total)), 1) / active_capacity
-    costs = np.einsum("sk,k->s", capacities, prices * served_demand / active_capacity)
-    return terms.user_values + np.einsum("uk,k->u", demands, prices), terms.server_costs + costs
+
+    resource_count = max(int(np.count_nonzero(total_capacity)), 1)
+    demand_prices = terms.utilization_weight / resource_count / active_capacity
+    capacity_prices = demand_prices * served_demand / active_capacity
+    user_values = terms.user_values + np.einsum("uk,k->u", demands, demand_prices)
+    server_costs = terms.server_costs + np.einsum("sk,k->s", capacities, capacity_prices)
+    return user_values, server_costs

@@ -1,8 +1,8 @@
 """The rules of edge user allocation. Every env, heuristic and rollout calls these functions.
 
 Shapes: demands (n_users, R); capacities and load (n_servers, R); user_counts (n_servers,).
-A server is active if its user count is positive. The branches on R == 4 give the compiler a
-constant trip count for the standard case.
+A server is active if its user count is positive. The branches on STANDARD_RESOURCE_COUNT give the
+compiler a constant trip count for the standard case.
 """
 
 import numpy as np
@@ -10,21 +10,30 @@ import numpy as np
 from edgegym.jit import inline, jit
 
 CLOUD = -1
+RADIUS_COLUMN = 2  # A row of servers starts with x, y and the radius.
+STANDARD_RESOURCE_COUNT = 4
 # Relative tolerance of capacity checks, so that an exact fit survives rounding: 0.1 + 0.2 ≤ 0.3.
 TOLERANCE = 1e-10
+
+# The rows of compute_total_utilization's scratch array.
+_SERVED_DEMAND_ROW = 0
+_ACTIVE_CAPACITY_ROW = 1
+_TOTAL_CAPACITY_ROW = 2
+N_TOTAL_ROWS = 3
 
 
 @inline
 def compute_squared_distance(servers: np.ndarray, server: int, x: float, y: float) -> float:
-    """servers is (n_servers, 3 or more), starting with x, y and radius."""
-    dx, dy = x - servers[server, 0], y - servers[server, 1]
+    """Return the squared distance from (x, y) to a row of servers (n_servers, 3 or more)."""
+    dx = x - servers[server, 0]
+    dy = y - servers[server, 1]
     return dx * dx + dy * dy
 
 
 @inline
 def is_covered(servers: np.ndarray, server: int, x: float, y: float) -> bool:
     """Return whether the point is within the server's radius (Eq. 1)."""
-    radius = servers[server, 2]
+    radius = servers[server, RADIUS_COLUMN]
     return compute_squared_distance(servers, server, x, y) <= radius * radius
 
 
@@ -46,9 +55,11 @@ def has_capacity(
     demands: np.ndarray, user: int, capacities: np.ndarray, load: np.ndarray, server: int
 ) -> bool:
     """Return whether the user's demand fits on the server in every resource (Eq. 2)."""
-    if demands.shape[1] == 4:
-        return _fits_resources(demands[user], capacities[server], load[server], 4)
-    return _fits_resources(demands[user], capacities[server], load[server], demands.shape[1])
+    demand = demands[user]
+    capacity = capacities[server]
+    if demands.shape[1] == STANDARD_RESOURCE_COUNT:
+        return _fits_resources(demand, capacity, load[server], STANDARD_RESOURCE_COUNT)
+    return _fits_resources(demand, capacity, load[server], demands.shape[1])
 
 
 @inline
@@ -71,17 +82,21 @@ def has_capacity_after_swap(
     server: int,
 ) -> bool:
     """Return whether the user fits on the server once evicted_user is removed from it."""
-    demand, freed = demands[user], demands[evicted_user]
-    if len(demand) == 4:
-        return _fits_resources_after_swap(demand, freed, capacities[server], load[server], 4)
-    return _fits_resources_after_swap(demand, freed, capacities[server], load[server], len(demand))
+    demand = demands[user]
+    freed = demands[evicted_user]
+    capacity = capacities[server]
+    if len(demand) == STANDARD_RESOURCE_COUNT:
+        return _fits_resources_after_swap(
+            demand, freed, capacity, load[server], STANDARD_RESOURCE_COUNT
+        )
+    return _fits_resources_after_swap(demand, freed, capacity, load[server], len(demand))
 
 
 @inline
 def add_scaled(total: np.ndarray, amounts: np.ndarray, scale: float) -> None:
     """Add scale × amounts (R,) to total (R,)."""
-    if len(total) == 4:
-        for k in range(4):
+    if len(total) == STANDARD_RESOURCE_COUNT:
+        for k in range(STANDARD_RESOURCE_COUNT):
             total[k] += scale * amounts[k]
     else:
         for k in range(len(total)):
@@ -140,14 +155,18 @@ def compute_total_utilization(
     capacities: np.ndarray, load: np.ndarray, user_counts: np.ndarray, totals: np.ndarray
 ) -> float:
     """Return compute_utilization over all servers. totals (3, R) is scratch and must be zero."""
+    served_demand = totals[_SERVED_DEMAND_ROW]
+    active_capacity = totals[_ACTIVE_CAPACITY_ROW]
+    total_capacity = totals[_TOTAL_CAPACITY_ROW]
     for server in range(len(user_counts)):
-        add_scaled(totals[0], load[server], 1.0)
-        add_scaled(totals[1], capacities[server], 1.0 * (user_counts[server] > 0))
-        add_scaled(totals[2], capacities[server], 1.0)
+        is_active = user_counts[server] > 0
+        add_scaled(served_demand, load[server], 1.0)
+        add_scaled(active_capacity, capacities[server], 1.0 * is_active)
+        add_scaled(total_capacity, capacities[server], 1.0)
     resource_count = 0
-    for k in range(totals.shape[1]):
-        resource_count += totals[2, k] > 0
-    return compute_utilization(totals[0], totals[1], max(resource_count, 1))
+    for k in range(len(total_capacity)):
+        resource_count += total_capacity[k] > 0
+    return compute_utilization(served_demand, active_capacity, max(resource_count, 1))
 
 
 @inline
@@ -167,7 +186,7 @@ def list_feasible_pairs(
     """
     count = 0
     for pair in range(indptr[user], indptr[user + 1]):
-        pairs[count] = pair
+        pairs[count] = pair  # The next pair overwrites an infeasible one, which avoids a branch.
         server = server_indices[pair]
         count += not check_capacity or has_capacity(demands, user, capacities, load, server)
     return count

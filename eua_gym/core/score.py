@@ -8,7 +8,10 @@ from numpy.typing import ArrayLike
 from edgegym.jit import jit
 from edgegym.validation import check_number
 from eua_gym.core import rules
-from eua_gym.core.instance import Instance, get_resource_names
+from eua_gym.core.instance import CAPACITY_OFFSET, DEMAND_OFFSET, Instance, get_resource_names
+
+# Twice the rules' tolerance, as the same demands summed in another order round differently.
+CAPACITY_TOLERANCE = 2 * rules.TOLERANCE
 
 
 class InfeasibleAllocation(ValueError):
@@ -36,18 +39,52 @@ class Score:
 def _accumulate_load(
     users: np.ndarray, servers: np.ndarray, allocation: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, float, int]:
-    """Return load, user_counts, utilization, and the first uncovered user or -1."""
-    load = np.zeros((len(servers), users.shape[1] - 2))
+    """Return load, user_counts, utilization, and the first uncovered user or -1.
+
+    users is (n_users, 2 + R), servers (n_servers, 3 + R) and allocation (n_users,).
+    """
+    demands = users[:, DEMAND_OFFSET:]
+    capacities = servers[:, CAPACITY_OFFSET:]
+    load = np.zeros(capacities.shape)
     user_counts = np.zeros(len(servers), np.int64)
-    demands = users[:, 2:]
     for user, server in enumerate(allocation):
         if server != rules.CLOUD:
             if not rules.is_covered(servers, server, users[user, 0], users[user, 1]):
                 return load, user_counts, 0.0, user
             rules.assign_user(demands, user, load, user_counts, server)
-    totals = np.zeros((3, load.shape[1]))
-    utilization = rules.compute_total_utilization(servers[:, 3:], load, user_counts, totals)
+    totals = np.zeros((rules.N_TOTAL_ROWS, load.shape[1]))
+    utilization = rules.compute_total_utilization(capacities, load, user_counts, totals)
     return load, user_counts, utilization, -1
+
+
+def _validate_allocation(instance: Instance, allocation: ArrayLike) -> np.ndarray:
+    """Return allocation as (n_users,) int64 server indices, or raise InfeasibleAllocation."""
+    server_indices = np.asarray(allocation)
+    if server_indices.shape != (instance.n_users,) or server_indices.dtype.kind not in "iu":
+        raise InfeasibleAllocation(
+            f"an allocation must be integers of shape ({instance.n_users},), "
+            f"got {server_indices.dtype} of shape {server_indices.shape}"
+        )
+    if server_indices.min() < rules.CLOUD or server_indices.max() >= instance.n_servers:
+        user = np.argmax((server_indices < rules.CLOUD) | (server_indices >= instance.n_servers))
+        raise InfeasibleAllocation(
+            f"user {user} is on server {server_indices[user]}, but the servers are 0 to "
+            f"{instance.n_servers - 1} and the cloud is -1"
+        )
+    return server_indices.astype(np.int64)
+
+
+def _check_capacities(instance: Instance, load: np.ndarray) -> None:
+    """Raise InfeasibleAllocation if load (n_servers, R) exceeds a capacity."""
+    capacities = instance.capacities
+    is_overloaded = load > capacities * (1 + CAPACITY_TOLERANCE)
+    if is_overloaded.any():
+        server, resource = np.argwhere(is_overloaded)[0]
+        resource_name = get_resource_names(instance.n_resources)[resource]
+        raise InfeasibleAllocation(
+            f"server {server} is over capacity: its users need {load[server, resource]:.12g} "
+            f"{resource_name} and it has {capacities[server, resource]:.12g}"
+        )
 
 
 def score(instance: Instance, allocation: ArrayLike, utilization_weight: float = 0.5) -> Score:
@@ -62,34 +99,15 @@ def score(instance: Instance, allocation: ArrayLike, utilization_weight: float =
         InfeasibleAllocation: A user is not covered by its server, or a server is over capacity.
     """
     check_number("utilization_weight", utilization_weight, 0, 1)
-    server_indices = np.asarray(allocation)
-    if server_indices.shape != (instance.n_users,) or server_indices.dtype.kind not in "iu":
-        raise InfeasibleAllocation(
-            f"an allocation must be integers of shape ({instance.n_users},), "
-            f"got {server_indices.dtype} of shape {server_indices.shape}"
-        )
-    if server_indices.min() < rules.CLOUD or server_indices.max() >= instance.n_servers:
-        user = np.argmax((server_indices < rules.CLOUD) | (server_indices >= instance.n_servers))
-        raise InfeasibleAllocation(
-            f"user {user} is on server {server_indices[user]}, but the servers are 0 to "
-            f"{instance.n_servers - 1} and the cloud is -1"
-        )
+    server_indices = _validate_allocation(instance, allocation)
     load, user_counts, utilization, uncovered_user = _accumulate_load(
-        instance.users, instance.servers, server_indices.astype(np.int64)
+        instance.users, instance.servers, server_indices
     )
     if uncovered_user >= 0:
         raise InfeasibleAllocation(
             f"server {server_indices[uncovered_user]} does not cover user {uncovered_user}"
         )
-    capacities = instance.capacities
-    # Twice the rules' tolerance, as the same demands summed in another order round differently.
-    overloaded = load > capacities * (1 + 2 * rules.TOLERANCE)
-    if overloaded.any():
-        server, k = np.argwhere(overloaded)[0]
-        raise InfeasibleAllocation(
-            f"server {server} is over capacity: its users need {load[server, k]:.12g} "
-            f"{get_resource_names(instance.n_resources)[k]} and it has {capacities[server, k]:.12g}"
-        )
+    _check_capacities(instance, load)
     allocated = int(user_counts.sum()) / instance.n_users
     return Score(
         allocated=allocated,

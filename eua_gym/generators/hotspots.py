@@ -1,8 +1,7 @@
 """Users that cluster around hot spots."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from edgegym.validation import check_count, check_number, check_positive
 from eua_gym.core.coverage import find_coverage
@@ -23,7 +22,7 @@ class HotspotGenerator:
 
     def __init__(
         self,
-        servers: Any = None,
+        servers: ArrayLike | None = None,
         n_users: int = 500,
         n_hotspots: int = 5,
         hotspot_share: float = 0.6,
@@ -33,14 +32,17 @@ class HotspotGenerator:
         check_number("hotspot_share", hotspot_share, 0, 1)
         check_positive("spread", spread)
         self.uniform = UniformUserGenerator(servers, n_users)
-        self.n_hotspots, self.hotspot_share, self.spread = n_hotspots, hotspot_share, spread
+        self.n_hotspots = n_hotspots
+        self.hotspot_share = hotspot_share
+        self.spread = spread
 
     def __call__(self, rng: np.random.Generator) -> Instance:
-        users, servers = self.uniform(rng).users.copy(), self.uniform.servers
+        servers = self.uniform.servers
+        users = self.uniform(rng).users.copy()
         centers = users[rng.integers(len(users), size=self.n_hotspots), :2]
-        moved = np.flatnonzero(rng.random(len(users)) < self.hotspot_share)
-        offsets = rng.normal(0, self.spread, (len(moved), 2))
-        users[moved, :2] = rng.choice(centers, len(moved)) + offsets
+        moved_users = np.flatnonzero(rng.random(len(users)) < self.hotspot_share)
+        offsets = rng.normal(0, self.spread, (len(moved_users), 2))
+        users[moved_users, :2] = rng.choice(centers, len(moved_users)) + offsets
         users.flags.writeable = False
         coverage = find_coverage(users, servers, self.uniform.grid)
         return Instance.from_validated_arrays(users, servers, coverage)

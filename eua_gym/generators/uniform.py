@@ -3,16 +3,34 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from edgegym.jit import inline, jit
-from edgegym.validation import check_count
+from edgegym.validation import check_count, validate_vector
 from eua_gym.core import rules
-from eua_gym.core.coverage import MAX_PAIRS, Coverage, build_grid, find_bucket, find_coverage
-from eua_gym.core.instance import CAPACITY_OFFSET, MAX_USERS, Instance, validate_servers
+from eua_gym.core.coverage import (
+    DUPLICATE_ENTRY,
+    MAX_PAIRS,
+    Coverage,
+    build_grid,
+    find_bucket,
+    find_coverage,
+)
+from eua_gym.core.instance import (
+    CAPACITY_OFFSET,
+    DEMAND_OFFSET,
+    MAX_USERS,
+    Instance,
+    validate_servers,
+)
 from eua_gym.generators.cities import generate_default_servers
 
 DEMAND_LEVELS = np.array([[1.0, 2, 1, 2], [2, 3, 3, 4], [5, 7, 6, 6]])
-PROBE_COUNT = 2_000
+PROBE_COUNT = 2_000  # The proposals that estimate the acceptance rate and the pairs per user.
+UNIFORMS_PER_PROPOSAL = 3  # x and y within a cell, then the cell.
+# The pair buffer holds the expected count times PAIR_FACTOR, plus EXTRA_PAIRS.
+PAIR_FACTOR = 1.2
+EXTRA_PAIRS = 64
 
 
 def get_demand_levels(servers: np.ndarray) -> np.ndarray:
@@ -22,8 +40,11 @@ def get_demand_levels(servers: np.ndarray) -> np.ndarray:
 
 @inline
 def _get_point(uniforms: np.ndarray, cells: np.ndarray, cell_size: float) -> tuple[float, float]:
+    """Map uniforms (3,) to a point in one of cells (n_cells, 2)."""
     cell = int(uniforms[2] * len(cells))
-    return (cells[cell, 0] + uniforms[0]) * cell_size, (cells[cell, 1] + uniforms[1]) * cell_size
+    x = (cells[cell, 0] + uniforms[0]) * cell_size
+    y = (cells[cell, 1] + uniforms[1]) * cell_size
+    return x, y
 
 
 @jit
@@ -42,22 +63,31 @@ def _sample_covered_users(
 ) -> int:
     """Rejection-sample users and their coverage from uniforms (n_proposals, 3).
 
+    cells (n_cells, 2) holds columns and rows; the bucket arrays are a Grid's. levels (n_users,)
+    indexes demand_levels (3, R). The outputs are users (n_users, 2 + R) and the Coverage fields.
+
     Return the number of users written. The coverage is incomplete if indptr[-1] is at least
     len(server_indices) - 1.
     """
-    user = n_pairs = indptr[0] = 0
+    user = 0
+    n_pairs = 0
+    indptr[0] = 0
     last_pair = len(server_indices) - 1
+    # To avoid branches, every server and proposal is written, and counted only if it is accepted.
     for proposal in range(len(uniforms)):
         if user == len(users):
             break
         x, y = _get_point(uniforms[proposal], cells, cell_size)
         bucket = find_bucket(x, y, cell_size, len(bucket_indptr) - 1)
         for entry in range(bucket_indptr[bucket], bucket_indptr[bucket + 1]):
-            server = server_indices[min(n_pairs, last_pair)] = bucket_servers[entry]
-            n_pairs += (server >= 0) & rules.is_covered(servers, server, x, y)
-        users[user, 0], users[user, 1], indptr[user + 1] = x, y, n_pairs
+            server = bucket_servers[entry]
+            server_indices[min(n_pairs, last_pair)] = server
+            n_pairs += (server != DUPLICATE_ENTRY) & rules.is_covered(servers, server, x, y)
+        users[user, 0] = x
+        users[user, 1] = y
         for k in range(demand_levels.shape[1]):
-            users[user, 2 + k] = demand_levels[levels[user], k]
+            users[user, DEMAND_OFFSET + k] = demand_levels[levels[user], k]
+        indptr[user + 1] = n_pairs
         user += n_pairs > indptr[user]
     return user
 
@@ -73,50 +103,74 @@ class UniformUserGenerator:
         server_costs: (n_servers,) the rent of each active server, or None.
     """
 
-    def __init__(self, servers: Any = None, n_users: int = 500, server_costs: Any = None) -> None:
+    def __init__(
+        self,
+        servers: ArrayLike | None = None,
+        n_users: int = 500,
+        server_costs: ArrayLike | None = None,
+    ) -> None:
         check_count("n_users", n_users, 1, MAX_USERS)
         self.servers = validate_servers(generate_default_servers() if servers is None else servers)
         self.demand_levels = get_demand_levels(self.servers)
-        template = Instance(np.zeros((1, self.servers.shape[1] - 1)), self.servers, server_costs)
-        self.server_costs = template.server_costs
+        self.server_costs = None
+        if server_costs is not None:
+            self.server_costs = validate_vector("server_costs", server_costs, len(self.servers))
         # The released ids sample from these cells, so the grid's geometry must not change.
         self.grid = build_grid(self.servers)
         self.cells = np.unique(self.grid.cells[:, :2], axis=0)
-        self.levels = np.repeat([0, 1, 2], [n_users // 3, n_users // 3, n_users - n_users // 3 * 2])
-        self.pairs_per_user = 0.0
+        third = n_users // 3
+        self.levels = np.repeat([0, 1, 2], [third, third, n_users - 2 * third])
+
+        self.pairs_per_user = 0.0  # The probe reads only indptr, so its pair buffer may overflow.
         probe_levels = np.zeros(PROBE_COUNT, np.int64)
-        probe = self._sample_users(np.random.default_rng(0), PROBE_COUNT, probe_levels)
-        covered_count, indptr = len(probe[0]), probe[1]
+        probe_rng = np.random.default_rng(0)
+        probe_users, indptr, _ = self._sample_users(probe_rng, PROBE_COUNT, probe_levels)
+        covered_count = len(probe_users)
         if covered_count == 0:
             raise ValueError("the servers cover no area to sample users from; check their radii")
         self.pairs_per_user = indptr[covered_count] / covered_count
         self.acceptance_rate = covered_count / PROBE_COUNT
-        self.n_proposals = int((n_users + 2 * n_users**0.5) / self.acceptance_rate) + 1
+        margin = 2 * n_users**0.5  # At least two standard deviations of the accepted count.
+        self.n_proposals = int((n_users + margin) / self.acceptance_rate) + 1
 
     def _sample_users(
         self, rng: np.random.Generator, n_proposals: int, levels: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        users = np.empty((len(levels), self.servers.shape[1] - 1))
-        indptr = np.empty(len(levels) + 1, np.int64)
-        pair_capacity = min(int(1.2 * self.pairs_per_user * len(levels)) + 64, MAX_PAIRS)
-        server_indices = np.empty(pair_capacity, np.int32)
-        grid = self.grid
+        """Return at most len(levels) users, and the buffers of their Coverage fields."""
+        n_users = len(levels)
+        users = np.empty((n_users, DEMAND_OFFSET + self.demand_levels.shape[1]))
+        indptr = np.empty(n_users + 1, np.int64)
+        pair_capacity = int(PAIR_FACTOR * self.pairs_per_user * n_users) + EXTRA_PAIRS
+        server_indices = np.empty(min(pair_capacity, MAX_PAIRS), np.int32)
         count = _sample_covered_users(
-            *(rng.random((n_proposals, 3)), self.cells, grid.cell_size, grid.indptr, grid.servers),
-            *(self.servers, self.demand_levels, levels, users, indptr, server_indices),
+            rng.random((n_proposals, UNIFORMS_PER_PROPOSAL)),
+            self.cells,
+            self.grid.cell_size,
+            self.grid.indptr,
+            self.grid.servers,
+            self.servers,
+            self.demand_levels,
+            levels,
+            users,
+            indptr,
+            server_indices,
         )
         return users[:count], indptr, server_indices
 
     def __call__(self, rng: np.random.Generator) -> Instance:
-        levels, n_proposals = rng.permutation(self.levels), self.n_proposals
+        levels = rng.permutation(self.levels)
+        n_proposals = self.n_proposals
         while True:
             users, indptr, server_indices = self._sample_users(rng, n_proposals, levels)
             if len(users) == len(levels):
                 break
             n_proposals += n_proposals // 4 + 1
-        coverage = Coverage(indptr, server_indices[: indptr[-1]])
-        if indptr[-1] >= len(server_indices) - 1:
+        n_pairs = indptr[-1]
+        has_overflow = n_pairs >= len(server_indices) - 1
+        if has_overflow:
             coverage = find_coverage(users, self.servers, self.grid)
+        else:
+            coverage = Coverage(indptr, server_indices[:n_pairs])
         return Instance.from_validated_arrays(users, self.servers, coverage, self.server_costs)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
