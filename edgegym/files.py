@@ -3,13 +3,19 @@
 import io
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import numpy as np
+    from matplotlib.figure import Figure
 
 PARTIAL_SUFFIX = ".partial"
 LOCK_FILENAME = ".lock"
+GIF_COLOR_COUNT = 96
+LAST_FRAME_MILLISECONDS = 2500
 
 
 def write_atomically(path: str | Path, content: bytes | str) -> None:
@@ -30,7 +36,7 @@ def write_atomically(path: str | Path, content: bytes | str) -> None:
             temporary_path.unlink()
 
 
-def save_figure(figure: Any, path: str | Path) -> None:
+def save_figure(figure: Figure, path: str | Path) -> None:
     """Write a Matplotlib figure in the format that the suffix names."""
     buffer = io.BytesIO()
     figure.savefig(buffer, format=Path(path).suffix[1:] or "png")
@@ -59,13 +65,14 @@ def lock_directory(path: Path) -> Iterator[None]:
         yield
 
 
-def save_animation(frames: list[Any], path: str | Path, milliseconds: int = 150) -> None:
+def save_animation(frames: Sequence[np.ndarray], path: str | Path, milliseconds: int = 150) -> None:
     """Write (height, width, 3) frames as a looping GIF that shows each for `milliseconds`."""
     from PIL import Image
 
-    images, buffer = [Image.fromarray(frame) for frame in frames], io.BytesIO()
-    palette = images[-1].quantize(96)
+    images = [Image.fromarray(frame) for frame in frames]
+    palette = images[-1].quantize(GIF_COLOR_COUNT)
     first, *rest = (image.quantize(palette=palette, dither=Image.Dither.NONE) for image in images)
-    durations = [milliseconds] * len(rest) + [2500]
+    durations = [milliseconds] * len(rest) + [LAST_FRAME_MILLISECONDS]
+    buffer = io.BytesIO()
     first.save(buffer, "GIF", save_all=True, append_images=rest, duration=durations, loop=0)
     write_atomically(path, buffer.getvalue())

@@ -6,29 +6,36 @@ import re
 from collections.abc import Iterable, Sequence
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 from edgegym.files import write_atomically
 
 MAX_XLSX_ROWS = 1_048_576
+# Text that a spreadsheet would evaluate. A signed number, or a sign alone, is not a formula.
 _FORMULA = re.compile(r"(?![+-](\d+\.?\d*|\.\d+)?\Z)[=+\-@\t\r]")
 
 
-def write_table(path: str | Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+def write_table(path: str | Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Write xlsx if path ends in .xlsx, else CSV with a ' before text that is a formula."""
     all_rows = chain([header], rows)
     if Path(path).suffix.lower() == ".xlsx":
         write_atomically(path, _serialize_workbook(list(all_rows)))
         return
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(
-        [f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row]
-        for row in all_rows
-    )
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerows(map(_escape_formula, row) for row in all_rows)
     write_atomically(path, text.getvalue())
 
 
-def _serialize_workbook(rows: list[Sequence[Any]]) -> bytes:
+def _escape_formula(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+def unescape_text(cell: str) -> str:
+    """Remove the ' that write_table adds to a CSV cell."""
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell[1:]) else cell
+
+
+def _serialize_workbook(rows: list[Sequence[object]]) -> bytes:
     import openpyxl
     from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
 
@@ -42,11 +49,14 @@ def _serialize_workbook(rows: list[Sequence[Any]]) -> bytes:
     book = openpyxl.Workbook(write_only=True)
     sheet = book.create_sheet()
 
-    def create_cell(value: Any) -> Any:
-        if not isinstance(value, str) or not value:
-            return None if value == "" else value
+    def create_cell(value: object) -> object:
+        if not isinstance(value, str):
+            return value
+        if not value:
+            return None
         cell = WriteOnlyCell(sheet, value)
-        cell.data_type, cell.number_format = "s", "@"
+        cell.data_type = "s"  # A string, even if it starts with =.
+        cell.number_format = "@"  # Excel's Text format, which keeps it a string when edited.
         return cell
 
     for row in rows:
@@ -54,8 +64,3 @@ def _serialize_workbook(rows: list[Sequence[Any]]) -> bytes:
     content = io.BytesIO()
     book.save(content)
     return content.getvalue()
-
-
-def unescape_text(cell: str) -> str:
-    """Remove the ' that write_table adds to a CSV cell."""
-    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell[1:]) else cell

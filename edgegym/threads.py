@@ -4,24 +4,28 @@ import functools
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 
 def get_max_threads() -> int:
     """Return OMP_NUM_THREADS if it is set, as torch and joblib use it, else the core count."""
     limit = os.environ.get("OMP_NUM_THREADS", "")
-    return max(int(limit), 1) if limit.isdigit() else os.cpu_count() or 1
+    if limit.isdigit():
+        return max(int(limit), 1)
+    return os.cpu_count() or 1
 
 
 @functools.cache
 def _get_pool(process_id: int) -> ThreadPoolExecutor:
     """Return this process's pool. A forked process does not inherit its parent's threads."""
-    return ThreadPoolExecutor(os.cpu_count(), "edgegym")
+    return ThreadPoolExecutor(max_workers=os.cpu_count(), thread_name_prefix="edgegym")
 
 
 def run_in_threads[Result](jobs: Sequence[Callable[[], Result]]) -> list[Result]:
     """Run each job on a thread of its own, the first on the calling thread."""
     futures = [_get_pool(os.getpid()).submit(job) for job in jobs[1:]]
-    return [jobs[0](), *(future.result() for future in futures)]
+    first_result = jobs[0]()
+    return [first_result, *(future.result() for future in futures)]
 
 
 def map_in_threads[Result](function: Callable[[int], Result], count: int) -> list[Result]:
@@ -36,5 +40,6 @@ def map_in_threads[Result](function: Callable[[int], Result], count: int) -> lis
 
 def split_range(count: int, max_parts: int) -> list[range]:
     """Split range(count) into at most max_parts contiguous ranges, and at least one."""
-    parts = max(min(count, max_parts), 1)
-    return [range(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
+    n_parts = max(min(count, max_parts), 1)
+    bounds = [count * part // n_parts for part in range(n_parts + 1)]
+    return [range(start, stop) for start, stop in pairwise(bounds)]

@@ -7,30 +7,37 @@ import sys
 import traceback
 from typing import Any
 
-_imported_packages: set[str] = set()
+_OWN_PACKAGES = ("agents", "eua_gym", "station_gym")
+_DOTTED_NAME = r"[^\W\d][\w.]*"
+_IMPORT_PATH = re.compile(f"{_DOTTED_NAME}:{_DOTTED_NAME}")
+
+# The other top-level packages that import_object has been asked for.
+_user_packages: set[str] = set()
 
 
 class UserCodeError(ValueError):
     """A user's generator, objective, metric or policy returned an invalid value."""
 
 
-def get_callable_name(function: Any) -> str:
+def get_callable_name(function: object) -> str:
     """Return "module:qualified_name" of a function, a class, or an instance's class."""
     function = getattr(function, "func", function)  # functools.partial
-    named = function if hasattr(function, "__qualname__") else type(function)
-    return f"{named.__module__}:{named.__qualname__}"
+    if hasattr(function, "__qualname__"):
+        return f"{function.__module__}:{function.__qualname__}"
+    return f"{type(function).__module__}:{type(function).__qualname__}"
 
 
-def is_import_path(value: Any) -> bool:
+def is_import_path(value: object) -> bool:
     """Return whether value is a string of the form "module:object"."""
-    return isinstance(value, str) and bool(re.fullmatch(r"[^\W\d][\w.]*:[^\W\d][\w.]*", value))
+    return isinstance(value, str) and bool(_IMPORT_PATH.fullmatch(value))
 
 
 def import_object(path: str) -> Any:
     """Import "module:object". The working directory is searched last."""
     module, _, attributes = path.partition(":")
-    if (package := module.partition(".")[0]) not in ("agents", "eua_gym", "station_gym"):
-        _imported_packages.add(package)
+    package = module.partition(".")[0]
+    if package not in _OWN_PACKAGES:
+        _user_packages.add(package)
         if os.getcwd() not in sys.path:  # A console script does not add it.
             sys.path.append(os.getcwd())
     try:
@@ -48,5 +55,5 @@ def is_user_code_error(error: BaseException) -> bool:
     frames = traceback.walk_tb(error.__traceback__)
     packages = {frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in frames}
     # joblib attaches a worker's traceback as text.
-    from_worker = "Traceback" in type(error.__cause__).__name__
-    return isinstance(error, UserCodeError) or from_worker or bool(packages & _imported_packages)
+    is_from_worker = "Traceback" in type(error.__cause__).__name__
+    return isinstance(error, UserCodeError) or is_from_worker or bool(packages & _user_packages)
