@@ -2,10 +2,12 @@
 
 from typing import Any
 
+import numpy as np
+from gymnasium import spaces
 from pettingzoo import AECEnv
 from pettingzoo.utils import OrderEnforcingWrapper
 
-from station_gym.environment import StationEnv
+from station_gym.environment import Observations, StationEnv
 
 
 class StationAECEnv(AECEnv):
@@ -15,31 +17,51 @@ class StationAECEnv(AECEnv):
     """
 
     def __init__(self, parallel_env: StationEnv) -> None:
-        self.env, self.metadata = parallel_env, parallel_env.metadata
+        self.env = parallel_env
+        self.metadata = parallel_env.metadata
         self.possible_agents = parallel_env.possible_agents
-        self.render_mode, self.state_space = parallel_env.render_mode, parallel_env.state_space
+        self.render_mode = parallel_env.render_mode
+        self.state_space = parallel_env.state_space
 
     @property
-    def unwrapped(self) -> Any:
+    def unwrapped(self) -> StationEnv:
         return self.env
 
-    def observation_space(self, agent: str) -> Any:
+    def observation_space(self, agent: str) -> spaces.Space:
         return self.env.observation_space(agent)
 
-    def action_space(self, agent: str) -> Any:
+    def action_space(self, agent: str) -> spaces.Space:
         return self.env.action_space(agent)
 
     def reset(self, seed: int | None = None, options: dict | None = None) -> None:
         observations, infos = self.env.reset(seed, options)
-        self.possible_agents, flags = self.env.possible_agents, dict.fromkeys(observations, False)
-        self._start_round(observations, dict.fromkeys(flags, 0.0), flags, flags.copy(), infos)
+        self.possible_agents = self.env.possible_agents
+        self._start_round(
+            observations,
+            rewards=dict.fromkeys(observations, 0.0),
+            terminations=dict.fromkeys(observations, False),
+            truncations=dict.fromkeys(observations, False),
+            infos=infos,
+        )
 
-    def _start_round(self, *results: Any) -> None:
-        self._observations, self.rewards, self.terminations, self.truncations, self.infos = results
-        self._cumulative_rewards, self._has_rewards = self.rewards.copy(), True
-        self._actions: dict[str, Any] = {}
+    def _start_round(
+        self,
+        observations: Observations,
+        rewards: dict[str, float],
+        terminations: dict[str, bool],
+        truncations: dict[str, bool],
+        infos: dict[str, dict],
+    ) -> None:
+        self._observations = observations
+        self.rewards = rewards
+        self.terminations = terminations
+        self.truncations = truncations
+        self.infos = infos
+        self._cumulative_rewards = rewards.copy()
+        self._has_rewards = True
+        self._actions: dict[str, int | None] = {}
         # Agents that are done come last, take their turns first, and are popped.
-        done_agents = sorted(self._observations.keys() - set(self.env.agents), reverse=True)
+        done_agents = sorted(observations.keys() - set(self.env.agents), reverse=True)
         self.agents = self.env.agents + done_agents
         self._select_agent()
 
@@ -49,15 +71,22 @@ class StationAECEnv(AECEnv):
         elif self.agents:
             self.agent_selection = self.agents[len(self._actions)]
 
-    def step(self, action: Any) -> None:
+    def _remove_done_agent(self) -> None:
+        agent = self.agents.pop()
+        del self.rewards[agent]
+        del self._cumulative_rewards[agent]
+        del self.terminations[agent]
+        del self.truncations[agent]
+        del self.infos[agent]
+
+    def step(self, action: int | None) -> None:
         if self._has_rewards:
-            self.rewards, self._has_rewards = dict.fromkeys(self.agents, 0.0), False
+            self.rewards = dict.fromkeys(self.agents, 0.0)
+            self._has_rewards = False
         if len(self.agents) > len(self.env.agents):
             if action is not None:
                 raise ValueError(f"{self.agent_selection} is done, so its action must be None")
-            agent = self.agents.pop()
-            del self.rewards[agent], self._cumulative_rewards[agent], self.infos[agent]
-            del self.terminations[agent], self.truncations[agent]
+            self._remove_done_agent()
         else:
             self.env.check_action(self.agent_selection, action)
             self._actions[self.agent_selection] = action
@@ -65,13 +94,13 @@ class StationAECEnv(AECEnv):
                 self._start_round(*self.env.step(self._actions))
         self._select_agent()
 
-    def observe(self, agent: str) -> Any:
+    def observe(self, agent: str) -> dict[str, np.ndarray]:
         return self._observations[agent]
 
-    def state(self) -> Any:
+    def state(self) -> np.ndarray:
         return self.env.state()
 
-    def render(self) -> Any:
+    def render(self) -> np.ndarray | None:
         return self.env.render()
 
     def close(self) -> None:

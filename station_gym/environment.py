@@ -2,13 +2,14 @@
 
 import operator
 from array import array
-from collections.abc import Mapping, Sequence
-from dataclasses import fields, replace
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, SupportsIndex, cast
 
 import numpy as np
 from gymnasium import spaces
 from gymnasium.utils import seeding
+from numpy.typing import ArrayLike
 from pettingzoo import ParallelEnv
 
 from edgegym.gc_utils import disable_gc
@@ -17,7 +18,8 @@ from edgegym.validation import check_choice, check_count
 from station_gym.config import Config
 from station_gym.metrics import Metrics, compute_metrics
 from station_gym.observation import create_observation_space
-from station_gym.simulator import StationSimulator
+from station_gym.simulator import SLOT_STATE_SIZE, StationSimulator
+from station_gym.state import NO_CLIENT
 from station_gym.vector import FIGURE_SIZE
 
 type Observations = dict[str, dict[str, np.ndarray]]
@@ -71,8 +73,8 @@ class StationEnv(ParallelEnv):
         n_clients: int | None = None,
         n_stations: int | None = None,
         max_cycles: int | None = None,
-        stations: Any = None,
-        clients: Any = None,
+        stations: ArrayLike | None = None,
+        clients: ArrayLike | None = None,
         side: float = Config.side,
         laxities: Sequence[int] = Config.laxities,
         bandwidths: Sequence[float] | None = None,
@@ -92,29 +94,53 @@ class StationEnv(ParallelEnv):
         fixed_agents: bool = False,
         render_mode: str | None = None,
     ) -> None:
-        arguments = locals()
         check_choice("render_mode", render_mode, (None, *RENDER_MODES))
         check_choice("fixed_agents", fixed_agents, (False, True))
-        self.render_mode, self.fixed_agents = render_mode, fixed_agents
+        self.render_mode = render_mode
+        self.fixed_agents = fixed_agents
         self._viewer = Viewer(render_mode, FIGURE_SIZE)
         self._rng: np.random.Generator | None = None
-        self._configure(Config(**{field.name: arguments[field.name] for field in fields(Config)}))
+        options: dict[str, Any] = {
+            "scenario": scenario,
+            "reward": reward,
+            "n_clients": n_clients,
+            "n_stations": n_stations,
+            "max_cycles": max_cycles,
+            "stations": stations,
+            "clients": clients,
+            "side": side,
+            "laxities": laxities,
+            "bandwidths": bandwidths,
+            "capacity": capacity,
+            "speed": speed,
+            "departure_rate": departure_rate,
+            "arrival_gap": arrival_gap,
+            "base_reward": base_reward,
+            "reallocation_cost": reallocation_cost,
+            "channel_cost": channel_cost,
+            "energy_cost": energy_cost,
+            "path_loss": path_loss,
+            "idle_cost": idle_cost,
+            "idle_threshold": idle_threshold,
+            "congestion": congestion,
+            "forecast_rounds": forecast_rounds,
+        }
+        self._apply_config(Config(**options))
 
-    def _configure(self, config: Config) -> None:
-        self.config, self.simulator = config, StationSimulator(config, 1)
+    def _apply_config(self, config: Config) -> None:
+        self.config = config
+        self.simulator = StationSimulator(config, num_envs=1)
         if self.fixed_agents:
-            self.possible_agents = [f"slot_{index}" for index in range(config.n_clients)]
+            self.possible_agents = [f"slot_{slot}" for slot in range(config.n_clients)]
         else:
-            self.possible_agents = [f"client_{i}" for i in range(config.get_max_client_count())]
+            client_ids = range(config.get_max_client_count())
+            self.possible_agents = [f"client_{client}" for client in client_ids]
         self.agents: list[str] = []
         self._slots: dict[str, int] = {}
         # All agents share one space, so that seeding it also covers late arrivals.
         self._observation_space = create_observation_space(config)
         self._action_space = spaces.Discrete(config.n_stations + 1)
-        counts = (config.get_max_rounds(), config.n_stations, config.get_laxity_choices().max())
-        bound = max(*counts, np.abs(config.get_area()).max(), np.max(config.capacity))
-        size = 7 * config.n_clients + 2 * config.n_stations + 1
-        self.state_space = spaces.Box(-bound, bound, (size,), np.float32)
+        self.state_space = _create_state_space(config)
 
     @property
     def max_cycles(self) -> int:
@@ -123,7 +149,7 @@ class StationEnv(ParallelEnv):
 
     @max_cycles.setter
     def max_cycles(self, round_count: int) -> None:
-        self._configure(replace(self.config, max_cycles=round_count))
+        self._apply_config(replace(self.config, max_cycles=round_count))
 
     def observation_space(self, agent: str) -> spaces.Space:
         return self._observation_space
@@ -159,7 +185,8 @@ class StationEnv(ParallelEnv):
             actions: Maps each agent to 0, to idle, or to a station from 1 to m.
         """
         values = self._validate_actions(actions)
-        simulator, state = self.simulator, self.simulator.state
+        simulator = self.simulator
+        state = simulator.state
         state.actions[0, self._rows] = values
         simulator.step()
         rewards = dict(zip(self._slots, state.rewards[0, self._rows].tolist(), strict=True))
@@ -181,7 +208,9 @@ class StationEnv(ParallelEnv):
         self, rewards: dict[str, float], terminations: dict[str, bool]
     ) -> Observations:
         """Add departures and arrivals to the dicts. Return the departed clients' observations."""
-        simulator, state, previous_slots = self.simulator, self.simulator.state, self._slots
+        simulator = self.simulator
+        state = simulator.state
+        previous_slots = self._slots
         last_observations = {}
         for slot in np.flatnonzero(state.departed[0]).tolist():
             agent = self.possible_agents[self._client_ids[slot]]
@@ -191,30 +220,36 @@ class StationEnv(ParallelEnv):
                 "action_mask": state.last_masks[0, slot].copy(),
             }
         # PettingZoo treats an empty list of agents as the end, so empty rounds are skipped.
-        while state.clients.max() < 0 and simulator.round_index < simulator.last_round:
+        while state.clients.max() == NO_CLIENT and simulator.round_index < simulator.last_round:
             simulator.step()
         client_ids = state.clients[0].copy()
         if simulator.round_index == simulator.last_round:  # A new client would never act.
-            client_ids[client_ids != self._client_ids] = -1
+            client_ids[client_ids != self._client_ids] = NO_CLIENT
         self._update_agent_slots(client_ids)
         for agent in sorted(self._slots.keys() - previous_slots.keys()):
-            rewards[agent], terminations[agent] = 0.0, False
+            rewards[agent] = 0.0
+            terminations[agent] = False
         return last_observations
 
     def _update_agent_slots(self, client_ids: np.ndarray) -> None:
-        """client_ids is (n_clients,): an index into possible_agents, or -1."""
-        self._client_ids, rows = client_ids, np.flatnonzero(client_ids >= 0)
-        self.agents = [self.possible_agents[client] for client in client_ids[rows].tolist()]
-        self._slots = dict(zip(self.agents, rows.tolist(), strict=True))
-        self._rows = slice(None) if len(rows) == len(client_ids) else rows
+        """client_ids is (n_clients,): an index into possible_agents, or NO_CLIENT."""
+        slots = np.flatnonzero(client_ids != NO_CLIENT)
+        self._client_ids = client_ids
+        self.agents = [self.possible_agents[client] for client in client_ids[slots].tolist()]
+        self._slots = dict(zip(self.agents, slots.tolist(), strict=True))
+        # A slice is a faster index than an array.
+        self._rows = slice(None) if len(slots) == len(client_ids) else slots
 
     def _get_observations(self) -> Observations:
         state = self.simulator.state
-        arrays = state.observations[0, self._rows].copy(), state.masks[0, self._rows].copy()
-        rows = zip(self._slots, *arrays, strict=True)
-        return {agent: {"observation": row, "action_mask": mask} for agent, row, mask in rows}
+        rows = state.observations[0, self._rows].copy()
+        masks = state.masks[0, self._rows].copy()
+        return {
+            agent: {"observation": row, "action_mask": mask}
+            for agent, row, mask in zip(self._slots, rows, masks, strict=True)
+        }
 
-    def _get_infos(self, agents: Mapping[str, Any]) -> dict[str, dict]:
+    def _get_infos(self, agents: Iterable[str]) -> dict[str, dict]:
         if not self.fixed_agents:
             return {agent: {} for agent in agents}
         state = self.simulator.state
@@ -228,6 +263,7 @@ class StationEnv(ParallelEnv):
         if not isinstance(actions, Mapping):
             raise ValueError(f"actions must map each agent to its action, got {type(actions)}")
         try:
+            # array("Q") rejects floats and negative integers, which np.array would accept.
             values = np.frombuffer(array("Q", [actions[agent] for agent in self._slots]), np.uint64)
             is_valid = values.max() <= self.config.n_stations
         except KeyError as error:
@@ -241,10 +277,10 @@ class StationEnv(ParallelEnv):
             raise ValueError(f"got an action for {unknown.pop()!r}, which is no agent of this env")
         return values
 
-    def check_action(self, agent: str, action: Any) -> None:
+    def check_action(self, agent: str, action: object) -> None:
         """Raise ValueError unless action is in the action space."""
         try:
-            is_valid = 0 <= operator.index(action) <= self.config.n_stations
+            is_valid = 0 <= operator.index(cast(SupportsIndex, action)) <= self.config.n_stations
         except TypeError:
             is_valid = False
         if not is_valid:
@@ -265,7 +301,7 @@ class StationEnv(ParallelEnv):
         """Return per slot present, w, w_left, b, x, y, last station; stations' x, y; the round."""
         return self.simulator.get_global_state()[0]
 
-    def render(self) -> Any:
+    def render(self) -> np.ndarray | None:
         """Return (height, width, 3) pixels, or update the window in "human" mode."""
         from station_gym.rendering import render_round
 
@@ -273,6 +309,18 @@ class StationEnv(ParallelEnv):
 
     def close(self) -> None:
         self._viewer.close()
+
+
+def _create_state_space(config: Config) -> spaces.Box:
+    bound = max(
+        config.get_max_rounds(),
+        config.n_stations,
+        config.get_laxity_choices().max(),
+        np.abs(config.get_area()).max(),
+        config.get_capacities().max(),
+    )
+    size = SLOT_STATE_SIZE * config.n_clients + 2 * config.n_stations + 1
+    return spaces.Box(-bound, bound, (size,), np.float32)
 
 
 parallel_env = StationEnv

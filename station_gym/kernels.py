@@ -6,10 +6,10 @@ import numpy as np
 
 from edgegym.jit import get_thread_count, get_thread_index, inline, jit_without_allocation
 from edgegym.rng import random_int, random_uniform
-from station_gym import rules
-from station_gym import state as columns
-from station_gym.observation import compute_load_forecast, observe_client
-from station_gym.state import StationData, StationSettings, StationState
+from station_gym.forecast import compute_load_forecast
+from station_gym.observation import clear_observation, observe_client
+from station_gym.rules import step_round
+from station_gym.state import IDLE, NO_CLIENT, StationData, StationSettings, StationState
 from station_gym.traces import NEVER
 
 
@@ -23,62 +23,68 @@ def shuffle_order(order: np.ndarray, key: int, round_index: int) -> None:
 
 
 @inline
-def _move_client(
-    integers: np.ndarray, floats: np.ndarray, key: int, speed: float, area: np.ndarray
-) -> None:
-    """Advance one round of random-waypoint movement in area (2, 2), without pauses."""
-    if floats[columns.X] == floats[columns.GOAL_X] and floats[columns.Y] == floats[columns.GOAL_Y]:
-        integers[columns.WAYPOINT_COUNTER] += 2
-        for axis in range(2):
-            counter = integers[columns.WAYPOINT_COUNTER] + axis
-            fraction = random_uniform(key + 1, integers[columns.CLIENT_ID], counter)
-            floats[columns.GOAL_X + axis] = area[0, axis] + fraction * (
-                area[1, axis] - area[0, axis]
-            )
-    dx, dy = floats[columns.GOAL_X] - floats[columns.X], floats[columns.GOAL_Y] - floats[columns.Y]
+def _sample_waypoint(data: StationData, state: StationState, env: int, slot: int) -> None:
+    """Sample the client's next waypoint, uniformly in the area."""
+    key = data.keys[env] + 1  # The packing order uses the env's own key.
+    client = state.clients[env, slot]
+    counter = state.waypoint_counters[env, slot] + 2
+    width = data.area[1, 0] - data.area[0, 0]
+    height = data.area[1, 1] - data.area[0, 1]
+    state.waypoint_x[env, slot] = data.area[0, 0] + random_uniform(key, client, counter) * width
+    state.waypoint_y[env, slot] = (
+        data.area[0, 1] + random_uniform(key, client, counter + 1) * height
+    )
+    state.waypoint_counters[env, slot] = counter
+
+
+@inline
+def _move_client(data: StationData, state: StationState, env: int, slot: int, speed: float) -> None:
+    """Advance one round of random-waypoint movement, without pauses."""
+    x = state.x[env, slot]
+    y = state.y[env, slot]
+    if x == state.waypoint_x[env, slot] and y == state.waypoint_y[env, slot]:
+        _sample_waypoint(data, state, env, slot)
+    dx = state.waypoint_x[env, slot] - x
+    dy = state.waypoint_y[env, slot] - y
     distance = math.sqrt(dx * dx + dy * dy)
     if distance <= speed:
-        floats[columns.X], floats[columns.Y] = floats[columns.GOAL_X], floats[columns.GOAL_Y]
+        state.x[env, slot] = state.waypoint_x[env, slot]
+        state.y[env, slot] = state.waypoint_y[env, slot]
     else:
-        floats[columns.X] += dx * (speed / distance)
-        floats[columns.Y] += dy * (speed / distance)
+        state.x[env, slot] = x + dx * (speed / distance)
+        state.y[env, slot] = y + dy * (speed / distance)
 
 
 @inline
-def _replace_client(data: StationData, state: StationState, env: int, slot: int) -> None:
-    """Remove the slot's client, if any, and admit its next one if that arrives in this round."""
-    integers, floats = state.client_integers[env, slot], state.client_floats[env, slot]
-    round_index, client = state.round_index[env], integers[columns.NEXT_CLIENT_ID]
-    if integers[columns.CLIENT_ID] >= 0:
-        state.departed[env, slot] = True
-        state.logs[env, round_index, columns.LOG_DEPARTED_WEIGHT] += 1 / integers[columns.LAXITY]
-        for column in range(len(integers)):
-            state.departed_integers[env, slot, column] = integers[column]
-        for column in range(len(floats)):
-            state.departed_floats[env, slot, column] = floats[column]
-    integers[columns.CLIENT_ID], integers[columns.NEXT_CHANGE] = -1, NEVER
-    if client < 0:
+def _remove_client(state: StationState, env: int, slot: int) -> None:
+    """Empty the slot. The client's other fields remain, for its last observation."""
+    state.clients[env, slot] = NO_CLIENT
+    state.departed[env, slot] = True
+    state.log_departed_weight[env, state.round_index[env]] += 1 / state.laxities[env, slot]
+
+
+@inline
+def _admit_next_client(data: StationData, state: StationState, env: int, slot: int) -> None:
+    """Fill an empty slot if its next client arrives in this round, and set its next change."""
+    client = state.next_clients[env, slot]
+    if client == NO_CLIENT:
+        state.next_changes[env, slot] = NEVER
         return
-    schedule, properties = data.trace_integers[env, client], data.trace_floats[env, client]
-    integers[columns.NEXT_CHANGE] = schedule[columns.TRACE_ARRIVAL]
-    if schedule[columns.TRACE_ARRIVAL] == round_index:
-        integers[columns.CLIENT_ID] = client
-        integers[columns.NEXT_CLIENT_ID] = schedule[columns.TRACE_SUCCESSOR]
-        integers[columns.NEXT_CHANGE] = schedule[columns.TRACE_DEPARTURE]
-        integers[columns.LAXITY] = integers[columns.ROUNDS_LEFT] = schedule[columns.TRACE_LAXITY]
-        integers[columns.LAST_STATION] = integers[columns.WAYPOINT_COUNTER] = 0
-        floats[columns.BANDWIDTH] = properties[columns.TRACE_BANDWIDTH]
-        floats[columns.X] = floats[columns.GOAL_X] = properties[columns.TRACE_X]
-        floats[columns.Y] = floats[columns.GOAL_Y] = properties[columns.TRACE_Y]
-
-
-@inline
-def _clear_observation(row: np.ndarray, mask: np.ndarray, can_idle: int) -> None:
-    for column in range(len(row)):
-        row[column] = 0
-    for action in range(len(mask)):
-        mask[action] = 0
-    mask[0] = can_idle
+    if data.arrivals[env, client] != state.round_index[env]:
+        state.next_changes[env, slot] = data.arrivals[env, client]
+        return
+    state.clients[env, slot] = client
+    state.next_clients[env, slot] = data.successors[env, client]
+    state.next_changes[env, slot] = data.departures[env, client]
+    state.laxities[env, slot] = data.laxities[env, client]
+    state.rounds_left[env, slot] = data.laxities[env, client]
+    state.last_stations[env, slot] = IDLE
+    state.waypoint_counters[env, slot] = 0
+    state.bandwidths[env, slot] = data.bandwidths[env, client]
+    state.x[env, slot] = data.initial_x[env, client]
+    state.y[env, slot] = data.initial_y[env, client]
+    state.waypoint_x[env, slot] = data.initial_x[env, client]
+    state.waypoint_y[env, slot] = data.initial_y[env, client]
 
 
 @inline
@@ -87,44 +93,51 @@ def step_env(data: StationData, state: StationState, settings: StationSettings, 
 
     After its last round, an env has only empty slots.
     """
-    n_slots, key = state.clients.shape[1], data.keys[env]
+    n_slots = state.clients.shape[1]
     is_running = state.round_index[env] < data.last_rounds[env]
     if is_running and state.round_index[env] >= 0:
         if settings.can_share_channels:
-            shuffle_order(state.packing_order[env], key, state.round_index[env])
-        rules.step_round(data, state, settings, env)
+            shuffle_order(state.packing_order[env], data.keys[env], state.round_index[env])
+        step_round(data, state, settings, env)
     state.round_index[env] += is_running
+    round_index = state.round_index[env]
+
     for slot in range(n_slots):
-        integers, floats = state.client_integers[env, slot], state.client_floats[env, slot]
         if state.departed[env, slot]:
             state.departed[env, slot] = False
-            _clear_observation(state.last_observations[env, slot], state.last_masks[env, slot], 0)
+            clear_observation(state.last_observations[env, slot], state.last_masks[env, slot])
         if not is_running:
-            integers[columns.CLIENT_ID], state.rewards[env, slot] = -1, 0.0
+            state.clients[env, slot] = NO_CLIENT
+            state.rewards[env, slot] = 0.0
+        if state.clients[env, slot] == NO_CLIENT:
             continue
-        if integers[columns.CLIENT_ID] >= 0 and settings.speed > 0:
-            _move_client(integers, floats, key, settings.speed, data.area)
-        if integers[columns.NEXT_CHANGE] == state.round_index[env]:
-            _replace_client(data, state, env, slot)
+        if settings.speed > 0:
+            _move_client(data, state, env, slot, settings.speed)
+        if state.next_changes[env, slot] == round_index:
+            _remove_client(state, env, slot)
 
+    # The forecast omits a client before its first upload, so arrivals can follow it.
     load = compute_load_forecast(data, state, settings, env)
     for slot in range(n_slots):
-        integers, floats = state.client_integers[env, slot], state.client_floats[env, slot]
-        row, mask = state.observations[env, slot], state.masks[env, slot]
-        state.clients[env, slot] = integers[columns.CLIENT_ID]
-        if integers[columns.CLIENT_ID] >= 0:
-            observe_client(data, state, settings, env, slot, load, integers, floats, row, mask)
-        else:
-            _clear_observation(row, mask, 1)
         if state.departed[env, slot]:
-            integers, floats = state.departed_integers[env, slot], state.departed_floats[env, slot]
-            row, mask = state.last_observations[env, slot], state.last_masks[env, slot]
-            observe_client(data, state, settings, env, slot, load, integers, floats, row, mask)
+            last_row = state.last_observations[env, slot]
+            last_mask = state.last_masks[env, slot]
+            observe_client(data, state, settings, env, slot, load, last_row, last_mask)
+        if is_running and state.next_changes[env, slot] == round_index:
+            _admit_next_client(data, state, env, slot)
+        row = state.observations[env, slot]
+        mask = state.masks[env, slot]
+        if state.clients[env, slot] == NO_CLIENT:
+            clear_observation(row, mask)
+            mask[IDLE] = 1
+        else:
+            observe_client(data, state, settings, env, slot, load, row, mask)
 
 
 @jit_without_allocation
 def step_envs(
     first: int, end: int, data: StationData, state: StationState, settings: StationSettings
 ) -> None:
+    """Step the envs in range(first, end)."""
     for env in range(first + get_thread_index(), end, get_thread_count()):
         step_env(data, state, settings, env)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from station_gym.rules import TOLERANCE
-from station_gym.state import LOG_NAMES
+from station_gym.state import RoundLog
 
 
 @dataclass(frozen=True)
@@ -36,33 +36,31 @@ class Metrics:
 
 
 def divide_or_nan(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
-    return np.divide(
-        numerator, denominator, out=np.full(np.shape(numerator), np.nan), where=denominator > 0
-    )
+    quotient = np.full(np.shape(numerator), np.nan)
+    return np.divide(numerator, denominator, out=quotient, where=denominator > 0)
 
 
 def compute_peak(series: np.ndarray) -> float:
+    """Return the maximum of the values that are not NaN, or NaN if there are none."""
     return float(np.fmax.reduce(series, initial=np.nan))
 
 
-def compute_reallocation_ratios(costs: np.ndarray, departed: np.ndarray) -> np.ndarray:
-    """Return (n_rounds,) costs over the weight that departed since the last reallocation."""
+def compute_reallocation_ratios(costs: np.ndarray, departed_weights: np.ndarray) -> np.ndarray:
+    """Return costs over the weight that departed since the last reallocation; all (n_rounds,)."""
     rounds = np.flatnonzero(costs > 0)
-    departed_weight = np.diff(departed.cumsum()[rounds], prepend=0)
+    weights_since_last = np.diff(departed_weights.cumsum()[rounds], prepend=0)
     ratios = np.full(len(costs), np.nan)
-    ratios[rounds] = divide_or_nan(costs[rounds], departed_weight)
+    ratios[rounds] = divide_or_nan(costs[rounds], weights_since_last)
     return ratios
 
 
-def compute_metrics(log: np.ndarray, first_round: int = 0) -> Metrics:
-    """Summarize log (n_rounds, len(LOG_NAMES)), from first_round on."""
-    series = dict(zip(LOG_NAMES, log.T.copy(), strict=True))
-    series["channel_bound"] = np.ceil(series["load"] * (1 - TOLERANCE))
-    series["alpha"] = divide_or_nan(series["channels"], series["channel_bound"])
-    series["beta"] = compute_reallocation_ratios(
-        series["reallocation_cost"], series["departed_weight"]
-    )
-    series["gamma"] = divide_or_nan(series["energy"], series["energy_bound"])
+def compute_metrics(log: RoundLog, first_round: int = 0) -> Metrics:
+    """Summarize a log of (n_rounds,) totals, from first_round on."""
+    series = {name: totals.copy() for name, totals in log._asdict().items()}
+    series["channel_bound"] = np.ceil(log.load * (1 - TOLERANCE))
+    series["alpha"] = divide_or_nan(log.channels, series["channel_bound"])
+    series["beta"] = compute_reallocation_ratios(log.reallocation_cost, log.departed_weight)
+    series["gamma"] = divide_or_nan(log.energy, log.energy_bound)
     series = {name: values[first_round:] for name, values in series.items()}
 
     def divide_totals(numerator: str, denominator: str) -> float:

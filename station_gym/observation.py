@@ -2,16 +2,15 @@
 
 import math
 from enum import IntEnum
-from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from edgegym.jit import inline
-from station_gym import rules
-from station_gym import state as columns
+from edgegym.structs import Array
 from station_gym.config import Config
-from station_gym.state import StationData, StationSettings, StationState
+from station_gym.rules import compute_energy, compute_squared_distance
+from station_gym.state import IDLE, StationData, StationSettings, StationState
 
 
 class Field(IntEnum):
@@ -41,75 +40,83 @@ class Field(IntEnum):
 
 N_FIELDS = len(Field)
 # Kernels index with plain integers.
-(
-    LAXITY, LEFT, BANDWIDTH, X, Y, SLOT, LOAD, PAST_NOW, PAST_DEADLINE, DUE_NOW, NOW_PEAK, NOW_MEAN,
-    DEADLINE_PEAK, DEADLINE_MEAN, BETWEEN_PEAK, BETWEEN_MEAN,
-) = map(int, Field)  # fmt: skip
-PEAK, MEAN, LOWEST_PEAK, LOWEST_MEAN = range(4)  # Columns of profiles.
+LAXITY = Field.LAXITY.value
+LEFT = Field.LEFT.value
+BANDWIDTH = Field.BANDWIDTH.value
+X = Field.X.value
+Y = Field.Y.value
+SLOT = Field.SLOT.value
+LOAD = Field.LOAD.value
+PAST_NOW = Field.PAST_NOW.value
+PAST_DEADLINE = Field.PAST_DEADLINE.value
+DUE_NOW = Field.DUE_NOW.value
+NOW_PEAK = Field.NOW_PEAK.value
+NOW_MEAN = Field.NOW_MEAN.value
+DEADLINE_PEAK = Field.DEADLINE_PEAK.value
+DEADLINE_MEAN = Field.DEADLINE_MEAN.value
+BETWEEN_PEAK = Field.BETWEEN_PEAK.value
+BETWEEN_MEAN = Field.BETWEEN_MEAN.value
+
+
+def get_observation_size(n_stations: int) -> int:
+    return N_FIELDS + 2 * n_stations
 
 
 def create_observation_space(config: Config) -> spaces.Dict:
-    m, (corner, far_corner) = config.n_stations, config.get_area()
-    low, high = np.zeros(N_FIELDS + 2 * m), np.ones(N_FIELDS + 2 * m)
-    high[SLOT:N_FIELDS] = config.n_clients + 1
+    """Return one client's space. It includes the zeros that an empty slot observes."""
+    lower_corner, upper_corner = config.get_area()
+    low = np.zeros(get_observation_size(config.n_stations))
+    high = np.ones_like(low)
     high[[LAXITY, LEFT]] = config.get_laxity_choices().max()
-    # An empty slot observes zeros.
-    low[[X, Y]], high[[X, Y]] = np.minimum(corner - 1, 0), np.maximum(far_corner + 1, 0)
-    high[N_FIELDS : N_FIELDS + m] = 1.001 * np.hypot(*(far_corner - corner))
-    box = spaces.Box(low.astype(np.float32), high.astype(np.float32))
-    return spaces.Dict({"observation": box, "action_mask": spaces.MultiBinary(m + 1)})
+    low[[X, Y]] = np.minimum(lower_corner - 1, 0)
+    high[[X, Y]] = np.maximum(upper_corner + 1, 0)
+    high[SLOT:N_FIELDS] = config.n_clients + 1
+    diagonal = np.hypot(*(upper_corner - lower_corner))
+    get_distances(high)[:] = 1.001 * diagonal  # The margin covers rounding to float32.
+    return spaces.Dict(
+        {
+            "observation": spaces.Box(low.astype(np.float32), high.astype(np.float32)),
+            "action_mask": spaces.MultiBinary(config.n_stations + 1),
+        }
+    )
 
 
 @inline
-def compute_load_forecast(
-    data: StationData, state: StationState, settings: StationSettings, env: int
-) -> float:
-    """Write env's forecast and profiles, and return the mean load.
+def clear_observation(row: np.ndarray, mask: np.ndarray) -> None:
+    """Write zeros to row (16 + 2m,) and mask (m + 1,)."""
+    for column in range(len(row)):
+        row[column] = 0
+    for action in range(len(mask)):
+        mask[action] = 0
 
-    Row profile_offsets[p] + k of profiles summarizes the rounds k, k + p, … from now. A laxity
-    above the horizon counts as equal to it.
-    """
-    forecast, profiles = state.forecast[env], state.profiles[env]
-    horizon, load = len(forecast), 0.0
-    for row in range(len(profiles)):
-        profiles[row, MEAN] = 0.0
-    for slot in range(state.client_integers.shape[1]):
-        integers = state.client_integers[env, slot]
-        if integers[columns.CLIENT_ID] >= 0 and integers[columns.LAST_STATION] > 0:
-            bandwidth = state.client_floats[env, slot, columns.BANDWIDTH]
-            laxity, rounds_left = integers[columns.LAXITY], integers[columns.ROUNDS_LEFT]
-            load += bandwidth / (settings.max_capacity * laxity)
-            if rounds_left <= horizon:
-                row = data.profile_offsets[min(laxity, horizon)] + rounds_left - 1
-                profiles[row, MEAN] += bandwidth / settings.max_capacity
-    for offset in range(horizon):
-        forecast[offset] = 0.0
-    for index in range(len(data.periods)):
-        period = data.periods[index]
-        for phase in range(period):
-            offset, due = phase, profiles[data.profile_offsets[period] + phase, MEAN]
-            while offset < horizon:
-                forecast[offset] += due
-                offset += period
-    for index in range(len(data.periods)):
-        period = data.periods[index]
-        lowest_peak = lowest_mean = math.inf
-        for phase in range(period):
-            offset, peak, total, count = phase, 0.0, 0.0, 0
-            while offset < horizon:
-                peak, total, count = (
-                    max(peak, forecast[offset]),
-                    total + forecast[offset],
-                    count + 1,
-                )
-                offset += period
-            mean, profile = total / count, profiles[data.profile_offsets[period] + phase]
-            if phase > 0:
-                lowest_peak, lowest_mean = min(lowest_peak, peak), min(lowest_mean, mean)
-            profile[PEAK], profile[MEAN] = peak, mean
-            profile[LOWEST_PEAK] = lowest_peak if phase else peak
-            profile[LOWEST_MEAN] = lowest_mean if phase else mean
-    return load
+
+@inline
+def _get_past_channels(state: StationState, env: int, round_index: int) -> float:
+    return state.log_channels[env, round_index] if round_index >= 0 else 0.0
+
+
+@inline
+def _observe_loads(
+    data: StationData, state: StationState, env: int, slot: int, load: float, row: np.ndarray
+) -> None:
+    """Write the columns from LOAD to BETWEEN_MEAN."""
+    horizon = state.forecast.shape[1]
+    laxity = state.laxities[env, slot]
+    rounds_left = state.rounds_left[env, slot]
+    past_round = state.round_index[env] - laxity
+    now = data.profile_offsets[min(laxity, horizon)]
+    deadline = now + min(rounds_left, horizon) - 1
+    is_beyond_horizon = rounds_left > horizon
+    row[LOAD] = load
+    row[PAST_NOW] = _get_past_channels(state, env, past_round)
+    row[PAST_DEADLINE] = _get_past_channels(state, env, past_round + rounds_left - 1)
+    row[DUE_NOW] = state.forecast[env, 0]
+    row[NOW_PEAK] = state.phase_peaks[env, now]
+    row[NOW_MEAN] = state.phase_means[env, now]
+    row[DEADLINE_PEAK] = load if is_beyond_horizon else state.phase_peaks[env, deadline]
+    row[DEADLINE_MEAN] = load if is_beyond_horizon else state.phase_means[env, deadline]
+    row[BETWEEN_PEAK] = state.lowest_peaks[env, deadline]
+    row[BETWEEN_MEAN] = state.lowest_means[env, deadline]
 
 
 @inline
@@ -120,63 +127,60 @@ def observe_client(
     env: int,
     slot: int,
     load: float,
-    integers: np.ndarray,
-    floats: np.ndarray,
     row: np.ndarray,
     mask: np.ndarray,
 ) -> None:
     """Write a client's observation row (16 + 2m,) and mask (m + 1,), and its nearest station.
 
-    integers (8,) and floats (6,) are its state, and load is the forecast's mean.
+    load is the forecast's long-run mean.
     """
-    horizon, m, log = state.forecast.shape[1], len(data.capacities), state.logs[env]
-    laxity, rounds_left = integers[columns.LAXITY], integers[columns.ROUNDS_LEFT]
-    x, y, bandwidth = floats[columns.X], floats[columns.Y], floats[columns.BANDWIDTH]
-    first_row, past_round = (
-        data.profile_offsets[min(laxity, horizon)],
-        state.round_index[env] - laxity,
-    )
-    now = state.profiles[env, first_row]
-    deadline = state.profiles[env, first_row + min(rounds_left, horizon) - 1]
-    row[LAXITY], row[LEFT] = laxity, rounds_left
+    n_stations = len(data.capacities)
+    rounds_left = state.rounds_left[env, slot]
+    last_station = state.last_stations[env, slot]
+    bandwidth = state.bandwidths[env, slot]
+    x = state.x[env, slot]
+    y = state.y[env, slot]
+    row[LAXITY] = state.laxities[env, slot]
+    row[LEFT] = rounds_left
     row[BANDWIDTH] = bandwidth * (1 / settings.max_capacity)
-    row[X], row[Y], row[SLOT], row[LOAD] = x, y, slot, load
-    row[PAST_NOW] = log[past_round, columns.LOG_CHANNELS] if past_round >= 0 else 0.0
-    past_round += rounds_left - 1
-    row[PAST_DEADLINE] = log[past_round, columns.LOG_CHANNELS] if past_round >= 0 else 0.0
-    row[DUE_NOW], row[NOW_PEAK], row[NOW_MEAN] = state.forecast[env, 0], now[PEAK], now[MEAN]
-    row[DEADLINE_PEAK] = load if rounds_left > horizon else deadline[PEAK]
-    row[DEADLINE_MEAN] = load if rounds_left > horizon else deadline[MEAN]
-    row[BETWEEN_PEAK], row[BETWEEN_MEAN] = deadline[LOWEST_PEAK], deadline[LOWEST_MEAN]
+    row[X] = x
+    row[Y] = y
+    row[SLOT] = slot
+    _observe_loads(data, state, env, slot, load, row)
 
-    mask[0] = rounds_left > 1
-    min_squared, nearest, last_station = math.inf, 0, integers[columns.LAST_STATION]
-    for station in range(m):
-        squared = rules.compute_squared_distance(x, y, data.stations[env], station)
-        is_legal = bandwidth <= data.capacities[station]
-        row[N_FIELDS + station] = math.sqrt(np.float32(squared))
-        row[N_FIELDS + m + station] = last_station == station + 1
-        mask[station + 1] = is_legal
-        squared = squared if is_legal else math.inf
-        nearest += (station + 1 - nearest) * (squared < min_squared)  # A branch would mispredict.
-        min_squared = min(min_squared, squared)
-    integers[columns.NEAREST_STATION] = nearest
-    floats[columns.NEAREST_ENERGY] = rules.compute_energy(settings, min_squared)
+    mask[IDLE] = rounds_left > 1
+    min_squared_distance = math.inf
+    nearest_station = 0
+    for index in range(n_stations):
+        station = index + 1
+        squared_distance = compute_squared_distance(x, y, data.stations[env], index)
+        is_legal = bandwidth <= data.capacities[index]
+        row[N_FIELDS + index] = math.sqrt(np.float32(squared_distance))
+        row[N_FIELDS + n_stations + index] = last_station == station
+        mask[station] = is_legal
+        squared_distance = squared_distance if is_legal else math.inf
+        # This is arithmetic, because a branch would often be mispredicted.
+        nearest_station += (station - nearest_station) * (squared_distance < min_squared_distance)
+        min_squared_distance = min(min_squared_distance, squared_distance)
+    state.nearest_stations[env, slot] = nearest_station
+    state.nearest_energies[env, slot] = compute_energy(settings, min_squared_distance)
 
 
-def get_distances(observations: Any) -> Any:
+def get_distances(observations: Array) -> Array:
     """Return the (..., m) distances to the stations.
 
     Args:
         observations: (..., 16 + 2m), an array or a tensor.
     """
-    return observations[..., N_FIELDS : (observations.shape[-1] + N_FIELDS) // 2]
+    n_stations = (observations.shape[-1] - N_FIELDS) // 2
+    return observations[..., N_FIELDS : N_FIELDS + n_stations]
 
 
-def get_last_station_flags(observations: Any) -> Any:
+def get_last_station_flags(observations: Array) -> Array:
     """Return the (..., m) flags of the last station used. All are 0 before the first upload.
 
     Args:
         observations: (..., 16 + 2m), an array or a tensor.
     """
-    return observations[..., (observations.shape[-1] + N_FIELDS) // 2 :]
+    n_stations = (observations.shape[-1] - N_FIELDS) // 2
+    return observations[..., N_FIELDS + n_stations :]

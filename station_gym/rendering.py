@@ -1,72 +1,121 @@
 """Draws the map of clients and stations, and the timeline of channels."""
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from edgegym.rendering import Viewer
-from station_gym import state as columns
 from station_gym.metrics import compute_metrics
 from station_gym.simulator import StationSimulator
+from station_gym.state import IDLE, NO_CLIENT, RoundLog
 from station_gym.traces import Trace
 
 TIMELINE_ROUNDS = 256
 MAX_LINKS = 2_000  # Above this number of uploads, lines to stations would hide the map.
+TOTAL_MARKER_AREA = 3000  # Square points, divided among the clients, and among the stations.
+
+
+class PresentClients(NamedTuple):
+    """The n clients of the current round."""
+
+    positions: np.ndarray  # (n, 2)
+    laxity_fractions: np.ndarray  # (n,) w_left / w
+    last_stations: np.ndarray  # (n,)
 
 
 class RoundScene:
     """One episode's map and timeline. It implements the Scene protocol."""
 
-    def __init__(self, figure: Any, trace: Trace) -> None:
-        self.figure, self.stations, clients = figure, trace.stations, trace.clients
-        chart, timeline = figure.subplots(1, 2, width_ratios=(1, 1.2))
-        n_slots = clients["slot"].max() + 1
-        (self.links,) = chart.plot([], [], color="tab:orange", linewidth=0.8)
-        area = float(np.clip(3000 / n_slots, 1, 24))
-        self.dots = chart.scatter([], [], area, [], vmin=0, vmax=100, linewidths=0)
-        area = min(90, 3000 / len(self.stations) + 8)
-        markers = chart.scatter(*self.stations.T, area, "black", marker="^", edgecolors="white")
-        chart.update_datalim(np.column_stack([clients["x"], clients["y"]]))
-        chart.autoscale_view()
-        chart.set(aspect="equal", xlabel="x (distance units)", ylabel="y (distance units)")
-        figure.colorbar(self.dots, ax=chart, label="client's laxity left (%)", shrink=0.7)
-
-        style = {"drawstyle": "steps-mid", "linewidth": 1}
-        (self.channels,) = timeline.plot([], [], label="channels used", **style)
-        (self.bound,) = timeline.plot([], [], "k--", label="lower bound", **style)
-        timeline.set(xlabel="rounds before now", ylabel="channels", xlim=(TIMELINE_ROUNDS, 0))
-        timeline.set_ylim(0, min(2.5 * n_slots * np.mean(1 / clients["laxity"]), n_slots) + 2)
-        keys = [
+    def __init__(self, figure: Figure, trace: Trace) -> None:
+        self.figure = figure
+        self.stations = trace.stations
+        n_slots = trace.clients["slot"].max() + 1
+        map_axes, timeline_axes = figure.subplots(1, 2, width_ratios=(1, 1.2))
+        self._draw_map(map_axes, trace.clients, n_slots)
+        self._draw_timeline(timeline_axes, trace.clients, n_slots)
+        handles = [
             Line2D([], [], color="tab:green", marker="o", linestyle="", label="client"),
             Line2D([], [], color="black", marker="^", linestyle="", label="station"),
             Line2D([], [], color="tab:orange", label="upload"),
+            self.channels,
+            self.bound,
         ]
-        handles = [*keys, self.channels, self.bound]
         figure.legend(handles=handles, loc="outside lower center", ncols=5, frameon=False)
-        self.titles = chart.set_title(" "), timeline.set_title(" ")
-        self.artists = [self.dots, self.links, markers, self.channels, self.bound, *self.titles]
+        self.map_title = map_axes.set_title(" ")
+        self.timeline_title = timeline_axes.set_title(" ")
+        self.artists = [
+            self.client_markers,
+            self.links,
+            self.station_markers,
+            self.channels,
+            self.bound,
+            self.map_title,
+            self.timeline_title,
+        ]
 
-    def update_artists(self, integers: np.ndarray, floats: np.ndarray, log: np.ndarray) -> None:
-        """Show client state (n_slots, 8) and (n_slots, 6), and the log of the rounds played."""
-        is_present = integers[:, columns.CLIENT_ID] >= 0
-        integers, points = integers[is_present], floats[is_present][:, [columns.X, columns.Y]]
-        slack = integers[:, columns.ROUNDS_LEFT] / integers[:, columns.LAXITY]
-        self.dots.set(offsets=points, array=100 * slack)
-        stations = integers[:, columns.LAST_STATION]
-        uploaders = np.flatnonzero((stations > 0) & (slack == 1))
-        uploaders = uploaders[: len(uploaders) * (len(uploaders) <= MAX_LINKS)]
-        starts, ends = points[uploaders], self.stations[stations[uploaders] - 1]
-        self.links.set_data(*np.hstack([starts, ends, ends * np.nan]).reshape(-1, 2).T)
-        series = compute_metrics(log[-TIMELINE_ROUNDS:]).series
-        ages = np.arange(len(series["channels"]), 0, -1)
-        self.channels.set_data(ages, series["channels"])
-        self.bound.set_data(ages, series["channel_bound"])
-        self.titles[0].set_text(f"round {len(log):,}: {len(points):,} clients")
-        self.titles[1].set_text(f"peak: {series['channels'].max(initial=0):,.0f} channels")
+    def _draw_map(self, axes: Axes, clients: np.ndarray, n_slots: int) -> None:
+        (self.links,) = axes.plot([], [], color="tab:orange", linewidth=0.8)
+        client_area = float(np.clip(TOTAL_MARKER_AREA / n_slots, 1, 24))
+        self.client_markers = axes.scatter(
+            [], [], s=client_area, c=[], vmin=0, vmax=100, linewidths=0
+        )
+        station_area = min(90, TOTAL_MARKER_AREA / len(self.stations) + 8)
+        station_x, station_y = self.stations.T
+        self.station_markers = axes.scatter(
+            station_x, station_y, s=station_area, c="black", marker="^", edgecolors="white"
+        )
+        axes.update_datalim(np.column_stack([clients["x"], clients["y"]]))
+        axes.autoscale_view()
+        axes.set(aspect="equal", xlabel="x (distance units)", ylabel="y (distance units)")
+        label = "client's laxity left (%)"
+        self.figure.colorbar(self.client_markers, ax=axes, label=label, shrink=0.7)
+
+    def _draw_timeline(self, axes: Axes, clients: np.ndarray, n_slots: int) -> None:
+        (self.channels,) = axes.plot(
+            [], [], label="channels used", drawstyle="steps-mid", linewidth=1
+        )
+        (self.bound,) = axes.plot(
+            [], [], "k--", label="lower bound", drawstyle="steps-mid", linewidth=1
+        )
+        axes.set(xlabel="rounds before now", ylabel="channels", xlim=(TIMELINE_ROUNDS, 0))
+        mean_upload_rate = np.mean(1 / clients["laxity"])
+        axes.set_ylim(0, min(2.5 * n_slots * mean_upload_rate, n_slots) + 2)
+
+    def update_artists(self, clients: PresentClients, log: RoundLog) -> None:
+        """Show the clients, and the log of the rounds played."""
+        self.client_markers.set(offsets=clients.positions, array=100 * clients.laxity_fractions)
+        has_just_uploaded = (clients.last_stations != IDLE) & (clients.laxity_fractions == 1)
+        uploaders = np.flatnonzero(has_just_uploaded)
+        if len(uploaders) > MAX_LINKS:
+            uploaders = uploaders[:0]
+        starts = clients.positions[uploaders]
+        ends = self.stations[clients.last_stations[uploaders] - 1]
+        gaps = np.full_like(ends, np.nan)  # NaN separates the segments of one line.
+        self.links.set_data(*np.hstack([starts, ends, gaps]).reshape(-1, 2).T)
+
+        recent = RoundLog._make(totals[-TIMELINE_ROUNDS:] for totals in log)
+        ages = np.arange(len(recent.channels), 0, -1)
+        self.channels.set_data(ages, recent.channels)
+        self.bound.set_data(ages, compute_metrics(recent).series["channel_bound"])
+        self.map_title.set_text(f"round {len(log.channels):,}: {len(clients.positions):,} clients")
+        self.timeline_title.set_text(f"peak: {recent.channels.max(initial=0):,.0f} channels")
 
 
 def render_round(viewer: Viewer, simulator: StationSimulator, env_index: int) -> np.ndarray | None:
-    log, state, to_numpy = simulator.get_log(env_index), simulator.state, simulator.backend.to_numpy
-    clients = to_numpy(state.client_integers[env_index]), to_numpy(state.client_floats[env_index])
-    return viewer.render_frame(RoundScene, simulator.traces[env_index], *clients, log)
+    """Return one env's (height, width, 3) pixels, or show them in the viewer's window."""
+    log = simulator.get_log(env_index)
+    state = simulator.state
+    is_present = state.clients[env_index] != NO_CLIENT
+
+    def select_present(array: np.ndarray) -> np.ndarray:
+        return simulator.backend.to_numpy(array[env_index][is_present])
+
+    clients = PresentClients(
+        positions=np.column_stack([select_present(state.x), select_present(state.y)]),
+        laxity_fractions=select_present(state.rounds_left) / select_present(state.laxities),
+        last_stations=select_present(state.last_stations),
+    )
+    return viewer.render_frame(RoundScene, simulator.traces[env_index], clients, log)

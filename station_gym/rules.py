@@ -5,8 +5,7 @@ import math
 import numpy as np
 
 from edgegym.jit import inline
-from station_gym import state as columns
-from station_gym.state import StationData, StationSettings, StationState
+from station_gym.state import IDLE, NO_CLIENT, StationData, StationSettings, StationState
 
 TOLERANCE = 1e-9  # Relative, so that 0.1 + 0.2 fits into a channel of 0.3.
 MAX_PRICE_EXPONENT = 2.0
@@ -14,7 +13,7 @@ MAX_PRICE_EXPONENT = 2.0
 
 @inline
 def compute_energy(settings: StationSettings, squared_distance: float) -> float:
-    """Return ε·d^δ."""
+    """Return the energy of an upload, ε·d^δ."""
     if settings.path_loss == 2:
         return settings.energy_cost * squared_distance
     return settings.energy_cost * squared_distance ** (settings.path_loss / 2)
@@ -22,8 +21,9 @@ def compute_energy(settings: StationSettings, squared_distance: float) -> float:
 
 @inline
 def compute_squared_distance(x: float, y: float, stations: np.ndarray, index: int) -> float:
-    """stations is (n_stations, 2)."""
-    dx, dy = x - stations[index, 0], y - stations[index, 1]
+    """Return the squared distance from (x, y) to row index of stations (n_stations, 2)."""
+    dx = x - stations[index, 0]
+    dy = y - stations[index, 1]
     return dx * dx + dy * dy
 
 
@@ -37,20 +37,22 @@ def pack_first_fit(
             state.opens_channel[env, position] = True
         return end - first
     # A tree of the largest residual capacity below each node finds the first fit in O(log n).
-    leaf_count, tree = 1, state.residual_tree[env]
+    tree = state.residual_tree[env]
+    leaf_count = 1
     while leaf_count < end - first:
         leaf_count *= 2
     for node in range(2 * leaf_count):
         tree[node] = capacity * (1 + TOLERANCE)
     channel_count = 0
     for position in range(first, end):
-        size = state.client_floats[env, state.queue[env, position], columns.BANDWIDTH]
+        bandwidth = state.bandwidths[env, state.queue[env, position]]
         node = 1
         while node < leaf_count:
-            node = 2 * node + (tree[2 * node] < size)
-        state.opens_channel[env, position] = node - leaf_count == channel_count
-        channel_count += node - leaf_count == channel_count
-        tree[node] -= size
+            node = 2 * node + (tree[2 * node] < bandwidth)
+        is_new_channel = node - leaf_count == channel_count
+        state.opens_channel[env, position] = is_new_channel
+        channel_count += is_new_channel
+        tree[node] -= bandwidth
         while node > 1:
             node //= 2
             tree[node] = max(tree[2 * node], tree[2 * node + 1])
@@ -69,85 +71,136 @@ def compute_channel_price(settings: StationSettings, channels: float, load: floa
 
 
 @inline
+def _compute_idle_cost(settings: StationSettings, laxity: int, rounds_left: int) -> float:
+    """Return the paper's cost of idling: ξ·w_left while w_left > w/κ, else ξ/w_left."""
+    is_early = rounds_left * settings.idle_threshold > laxity
+    return settings.idle_cost * (1.0 * rounds_left if is_early else 1 / rounds_left)
+
+
+@inline
 def _resolve_actions(
     data: StationData, state: StationState, settings: StationSettings, env: int
 ) -> None:
-    """Apply the mask and the deadline to actions, charge idle clients, and count uploaders."""
-    actions, rewards = state.actions[env], state.rewards[env]
-    log, bounds = state.logs[env, state.round_index[env]], state.queue_bounds[env]
-    client_count, load, energy_bound = 0, 0.0, 0.0
+    """Apply the mask and the deadline to actions, charge idle clients, and count uploaders.
+
+    The number of uploaders to station s is written to queue_bounds[s + 1].
+    """
+    actions = state.actions[env]
+    rewards = state.rewards[env]
+    bounds = state.queue_bounds[env]
     for station in range(len(bounds)):
         bounds[station] = 0
+    client_count = 0
+    miss_count = 0
+    load = 0.0
+    energy_bound = 0.0
     for slot in range(len(actions)):
-        integers, floats = state.client_integers[env, slot], state.client_floats[env, slot]
-        action, rewards[slot] = actions[slot], 0.0
-        if integers[columns.CLIENT_ID] < 0:
-            actions[slot] = 0
+        if state.clients[env, slot] == NO_CLIENT:
+            actions[slot] = IDLE
+            rewards[slot] = 0.0
             continue
-        laxity, rounds_left = integers[columns.LAXITY], integers[columns.ROUNDS_LEFT]
+        laxity = state.laxities[env, slot]
+        rounds_left = state.rounds_left[env, slot]
+        bandwidth = state.bandwidths[env, slot]
         client_count += 1
-        load += floats[columns.BANDWIDTH] / (settings.max_capacity * laxity)
-        energy_bound += floats[columns.NEAREST_ENERGY] / laxity
-        is_station = 0 < action <= len(data.capacities)
-        if not is_station or floats[columns.BANDWIDTH] > data.capacities[action - 1]:
-            action = 0
-        if action == 0 and rounds_left == 1:
-            last_station = integers[columns.LAST_STATION]
-            action = last_station if last_station else integers[columns.NEAREST_STATION]
-            log[columns.LOG_DEADLINE_MISSES] += 1
-        actions[slot], rewards[slot] = action, settings.base_reward
-        if action > 0:
+        load += bandwidth / (settings.max_capacity * laxity)
+        energy_bound += state.nearest_energies[env, slot] / laxity
+
+        action = actions[slot]
+        is_station = IDLE < action <= len(data.capacities)
+        if not is_station or bandwidth > data.capacities[action - 1]:
+            action = IDLE
+        if action == IDLE and rounds_left == 1:
+            last_station = state.last_stations[env, slot]
+            action = state.nearest_stations[env, slot] if last_station == IDLE else last_station
+            miss_count += 1
+        actions[slot] = action
+        rewards[slot] = settings.base_reward
+        if action != IDLE:
             bounds[action + 1] += 1
             continue
         if not settings.is_congestion_priced:
-            is_early = rounds_left * settings.idle_threshold > laxity
-            rewards[slot] -= settings.idle_cost * (
-                1.0 * rounds_left if is_early else 1 / rounds_left
-            )
-        integers[columns.ROUNDS_LEFT] = rounds_left - 1
-    log[columns.LOG_CLIENTS], log[columns.LOG_LOAD] = client_count, load
-    log[columns.LOG_ENERGY_BOUND] = energy_bound
+            rewards[slot] -= _compute_idle_cost(settings, laxity, rounds_left)
+        state.rounds_left[env, slot] = rounds_left - 1
+
+    round_index = state.round_index[env]
+    state.log_clients[env, round_index] = client_count
+    state.log_deadline_misses[env, round_index] = miss_count
+    state.log_load[env, round_index] = load
+    state.log_energy_bound[env, round_index] = energy_bound
+
+
+@inline
+def _sort_uploaders(state: StationState, settings: StationSettings, env: int) -> None:
+    """Write queue by a counting sort. Station s then has the range queue_bounds[s - 1 : s + 1]."""
+    actions = state.actions[env]
+    bounds = state.queue_bounds[env]
+    for station in range(1, len(bounds)):
+        bounds[station] += bounds[station - 1]
+    for rank in range(len(actions)):
+        slot = state.packing_order[env, rank] if settings.can_share_channels else rank
+        station = actions[slot]
+        if station != IDLE:
+            state.queue[env, bounds[station]] = slot
+            bounds[station] += 1
+
+
+@inline
+def _charge_uploaders(
+    data: StationData, state: StationState, settings: StationSettings, env: int, price: float
+) -> None:
+    """Subtract the costs of energy, channels and reallocation, and restart the deadlines."""
+    rewards = state.rewards[env]
+    uploader_count = state.queue_bounds[env, len(data.capacities)]
+    total_energy = 0.0
+    total_reallocation_cost = 0.0
+    reallocation_count = 0
+    for position in range(uploader_count):
+        slot = state.queue[env, position]
+        station = state.actions[env, slot]
+        squared_distance = compute_squared_distance(
+            state.x[env, slot], state.y[env, slot], data.stations[env], station - 1
+        )
+        energy = compute_energy(settings, squared_distance)
+        total_energy += energy
+        rewards[slot] -= energy + (price if state.opens_channel[env, position] else 0.0)
+        last_station = state.last_stations[env, slot]
+        if last_station != IDLE and last_station != station:
+            cost = settings.reallocation_cost / state.rounds_left[env, slot]
+            rewards[slot] -= cost
+            total_reallocation_cost += cost
+            reallocation_count += 1
+        state.last_stations[env, slot] = station
+        state.rounds_left[env, slot] = state.laxities[env, slot]
+
+    round_index = state.round_index[env]
+    state.log_energy[env, round_index] = total_energy
+    state.log_reallocation_cost[env, round_index] = total_reallocation_cost
+    state.log_reallocations[env, round_index] = reallocation_count
 
 
 @inline
 def step_round(data: StationData, state: StationState, settings: StationSettings, env: int) -> None:
-    """Play one round of env: update its clients, and write its rewards and its log row.
+    """Play one round of env: update its clients, and write its rewards and its log.
 
     state.actions is overwritten with what the clients did. Stations pack in packing_order.
     """
+    round_index = state.round_index[env]
     _resolve_actions(data, state, settings, env)
-    actions, rewards, queue = state.actions[env], state.rewards[env], state.queue[env]
-    log, bounds = state.logs[env, state.round_index[env]], state.queue_bounds[env]
-    for station in range(1, len(bounds)):  # A counting sort of the uploaders by station.
-        bounds[station] += bounds[station - 1]
-    for rank in range(len(actions)):
-        slot = state.packing_order[env, rank] if settings.can_share_channels else rank
-        if actions[slot] > 0:
-            queue[bounds[actions[slot]]] = slot
-            bounds[actions[slot]] += 1
-    for station in range(len(data.capacities)):
-        first, end, capacity = bounds[station], bounds[station + 1], data.capacities[station]
-        log[columns.LOG_CHANNELS] += pack_first_fit(
-            state, env, first, end, capacity, settings.can_share_channels
-        )
+    _sort_uploaders(state, settings, env)
 
-    price = compute_channel_price(settings, log[columns.LOG_CHANNELS], log[columns.LOG_LOAD])
-    for position in range(bounds[len(bounds) - 1]):
-        slot = queue[position]
-        integers, floats = state.client_integers[env, slot], state.client_floats[env, slot]
-        x, y, last_station = floats[columns.X], floats[columns.Y], integers[columns.LAST_STATION]
-        squared_distance = compute_squared_distance(x, y, data.stations[env], actions[slot] - 1)
-        energy = compute_energy(settings, squared_distance)
-        log[columns.LOG_ENERGY] += energy
-        rewards[slot] -= energy + (price if state.opens_channel[env, position] else 0.0)
-        if last_station != 0 and last_station != actions[slot]:
-            cost = settings.reallocation_cost / integers[columns.ROUNDS_LEFT]
-            rewards[slot] -= cost
-            log[columns.LOG_REALLOCATION_COST] += cost
-            log[columns.LOG_REALLOCATIONS] += 1
-        integers[columns.LAST_STATION] = actions[slot]
-        integers[columns.ROUNDS_LEFT] = integers[columns.LAXITY]
+    channel_count = 0
+    for index in range(len(data.capacities)):
+        first = state.queue_bounds[env, index]
+        end = state.queue_bounds[env, index + 1]
+        channel_count += pack_first_fit(
+            state, env, first, end, data.capacities[index], settings.can_share_channels
+        )
+    state.log_channels[env, round_index] = channel_count
+
+    price = compute_channel_price(settings, channel_count, state.log_load[env, round_index])
+    _charge_uploaders(data, state, settings, env, price)
     total_reward = 0.0
-    for slot in range(len(rewards)):
-        total_reward += rewards[slot]
-    log[columns.LOG_REWARD] = total_reward
+    for slot in range(state.rewards.shape[1]):
+        total_reward += state.rewards[env, slot]
+    state.log_reward[env, round_index] = total_reward

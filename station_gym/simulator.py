@@ -1,21 +1,28 @@
 """The batched simulator behind every station env."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from edgegym.backends import Backend, create_backend
+from edgegym.backends import Backend, Device, create_backend
 from edgegym.structs import Array, allocate_struct
 from edgegym.validation import check_count
-from station_gym import state as columns
 from station_gym.config import MAX_PAIRS, Config
 from station_gym.kernels import step_envs
-from station_gym.observation import N_FIELDS
-from station_gym.state import StationData, StationSettings, StationState
+from station_gym.observation import get_observation_size
+from station_gym.state import (
+    NO_CLIENT,
+    RoundLog,
+    StationData,
+    StationSettings,
+    StationState,
+    get_round_log,
+)
 from station_gym.traces import Trace, sample_trace
 
-MAX_RECORDS = 20_000_000
+MAX_RECORDS = 20_000_000  # rounds plus clients, over all envs
+SLOT_STATE_SIZE = 7  # a slot's columns in the global state
 
 
 class TimeStep(NamedTuple):
@@ -43,71 +50,73 @@ class TimeStep(NamedTuple):
 class StationSimulator:
     """Steps num_envs episodes with one kernel call. Each has its own trace and last round."""
 
-    def __init__(self, config: Config, num_envs: int, device: Any = None) -> None:
-        n_slots, m, horizon = config.n_clients, config.n_stations, config.forecast_rounds
-        record_count = config.get_max_rounds() + config.get_max_client_count()
-        max_envs = min(MAX_PAIRS // (n_slots * m), MAX_RECORDS // record_count)
+    def __init__(self, config: Config, num_envs: int, device: Device | None = None) -> None:
+        pair_count = config.n_clients * config.n_stations
+        max_envs = min(MAX_PAIRS // pair_count, MAX_RECORDS // config.get_max_record_count())
         check_count("num_envs", num_envs, 1, max_envs)
-        self.config, self.num_envs, self.backend = config, num_envs, create_backend(device)
+        self.config = config
+        self.num_envs = num_envs
+        self.backend = create_backend(device)
+        self.settings = _create_settings(config)
         self.round_index = -1
-        capacities = config.get_capacities()
-        can_share = 2 * config.get_bandwidth_choices().min() <= capacities.max() * 1.001
-        self.settings = StationSettings._make(
-            [float(getattr(config, name)) for name in StationSettings._fields[:9]]
-            + [float(capacities.max()), int(config.reward == "congestion"), int(can_share)]
-        )
-        periods = np.unique(config.get_laxity_choices().astype(np.int64).clip(max=horizon))
+
+        laxities = config.get_laxity_choices().astype(np.int64)
+        periods = np.unique(laxities.clip(max=config.forecast_rounds))
         sizes = {
             "envs": num_envs,
-            "slots": n_slots,
-            "stations": m,
-            "actions": m + 1,
-            "queue_bounds": m + 2,
-            "observation_size": N_FIELDS + 2 * m,
+            "slots": config.n_clients,
+            "stations": config.n_stations,
+            "actions": config.n_stations + 1,
+            "queue_bounds": config.n_stations + 2,
+            "observation_size": get_observation_size(config.n_stations),
             "clients": config.get_max_client_count(),
             "rounds": config.get_max_rounds() + 1,
-            "tree_nodes": 4 * n_slots if can_share else 1,
-            "horizon": horizon,
-            "period_bounds": horizon + 1,
+            "tree_nodes": 4 * config.n_clients if self.settings.can_share_channels else 1,
+            "horizon": config.forecast_rounds,
+            "period_bounds": config.forecast_rounds + 1,
             "periods": len(periods),
             "phases": int(periods.sum()),
         }
-        host = self._host_data = self.data = allocate_struct(StationData, sizes, Backend())
-        host.capacities[:], host.area[:], host.periods[:] = capacities, config.get_area(), periods
-        host.profile_offsets[periods] = periods.cumsum() - periods
-        if device is not None:
+        self._host_data = allocate_struct(StationData, sizes, Backend())
+        self._host_data.capacities[:] = config.get_capacities()
+        self._host_data.area[:] = config.get_area()
+        self._host_data.periods[:] = periods
+        self._host_data.profile_offsets[periods] = periods.cumsum() - periods
+        if device is None:
+            self.data = self._host_data
+        else:
             self.data = allocate_struct(StationData, sizes, self.backend)
         self.state = allocate_struct(StationState, sizes, self.backend)
-        self._launch_step: Any = None
+        self._bound_kernel: Callable[[], object] | None = None
 
     def reset(self, rngs: Sequence[np.random.Generator]) -> None:
         """Start a new episode in every env, from its random generator."""
-        self.traces: list[Trace] = [sample_trace(self.config, rng) for rng in rngs]
-        host, state = self._host_data, self.state
+        self.traces = [sample_trace(self.config, rng) for rng in rngs]
         for env, trace in enumerate(self.traces):
-            host.stations[env], host.keys[env] = trace.stations, trace.key
-            host.last_rounds[env], count = trace.last_round, len(trace.clients)
-            for column, name in enumerate(columns.TRACE_INTEGER_NAMES):
-                host.trace_integers[env, :count, column] = trace.clients[name]
-            for column, name in enumerate(columns.TRACE_FLOAT_NAMES):
-                host.trace_floats[env, :count, column] = trace.clients[name]
-        if self.data is not host:
-            for array, host_array in zip(self.data, host, strict=True):
+            _write_trace(self._host_data, env, trace)
+        if self.data is not self._host_data:
+            for array, host_array in zip(self.data, self._host_data, strict=True):
                 array[:] = self.backend.from_numpy(host_array)
-        for array in (state.client_integers, state.client_floats, state.logs, state.rewards):
-            array[:] = 0
-        state.round_index[:] = state.client_integers[..., columns.CLIENT_ID] = -1
-        first_clients = self.backend.from_numpy(np.arange(self.config.n_clients))
-        state.client_integers[..., columns.NEXT_CLIENT_ID] = first_clients
-        self.round_index, self.last_round = -1, int(host.last_rounds.max())
+
+        state = self.state
+        for totals in get_round_log(state):
+            totals[:] = 0
+        state.rewards[:] = 0
+        state.round_index[:] = -1
+        state.clients[:] = NO_CLIENT
+        state.next_clients[:] = self.backend.from_numpy(np.arange(self.config.n_clients))
+        state.next_changes[:] = 0
+        self.round_index = -1
+        self.last_round = int(self._host_data.last_rounds.max())
         self.step()
 
     def launch_step(self) -> None:
         """Run the kernel on state.actions, without advancing the host's round_index."""
-        if self._launch_step is None:
-            arguments = (self.data, self.state, self.settings)
-            self._launch_step = self.backend.bind_kernel(step_envs, self.num_envs, *arguments)
-        self._launch_step()
+        if self._bound_kernel is None:
+            self._bound_kernel = self.backend.bind_kernel(
+                step_envs, self.num_envs, self.data, self.state, self.settings
+            )
+        self._bound_kernel()
 
     def step(self) -> None:
         """Play one round with state.actions, which is overwritten."""
@@ -115,36 +124,84 @@ class StationSimulator:
         self.launch_step()
 
     def copy_time_step(self) -> TimeStep:
-        state, backend = self.state, self.backend
-        arrays = (state.observations, state.masks, state.clients, state.rewards, state.departed)
-        last_arrays = (state.last_observations, state.last_masks)
-        return TimeStep._make(map(backend.copy_array, (*arrays, *last_arrays)))
+        state = self.state
+        copy_array = self.backend.copy_array
+        return TimeStep(
+            observations=copy_array(state.observations),
+            masks=copy_array(state.masks),
+            clients=copy_array(state.clients),
+            rewards=copy_array(state.rewards),
+            departed=copy_array(state.departed),
+            last_observations=copy_array(state.last_observations),
+            last_masks=copy_array(state.last_masks),
+        )
 
     def require_reset(self) -> None:
         if self.round_index < 0:
             raise RuntimeError("there is no episode yet: call reset() first")
 
-    def get_log(self, env_index: int) -> np.ndarray:
-        """Return the (n_rounds, len(LOG_NAMES)) log of the rounds played."""
+    def get_log(self, env_index: int) -> RoundLog:
+        """Return one env's (n_rounds,) NumPy totals of the rounds played."""
         self.require_reset()
         round_count = min(self.round_index, self.traces[env_index].last_round)
-        return self.backend.to_numpy(self.state.logs[env_index, :round_count])
+        return RoundLog._make(
+            self.backend.to_numpy(totals[env_index, :round_count])
+            for totals in get_round_log(self.state)
+        )
 
     def get_global_state(self) -> np.ndarray:
         """Return (num_envs, 7 n_clients + 2m + 1) rows, as StationEnv.state describes them."""
         self.require_reset()
-        integers = self.backend.to_numpy(self.state.client_integers)
-        floats = self.backend.to_numpy(self.state.client_floats)
-        is_present = integers[..., [columns.CLIENT_ID]] >= 0
-        fields = [
+        state = self.state
+        to_numpy = self.backend.to_numpy
+        is_present = to_numpy(state.clients) != NO_CLIENT
+        slot_columns = [
             is_present,
-            integers[..., [columns.LAXITY, columns.ROUNDS_LEFT]],
-            floats[..., [columns.BANDWIDTH, columns.X, columns.Y]],
-            integers[..., [columns.LAST_STATION]],
+            to_numpy(state.laxities),
+            to_numpy(state.rounds_left),
+            to_numpy(state.bandwidths),
+            to_numpy(state.x),
+            to_numpy(state.y),
+            to_numpy(state.last_stations),
         ]
-        slots = np.concatenate(fields, axis=-1) * is_present
-        parts = (slots, self._host_data.stations, self.backend.to_numpy(self.state.round_index))
+        slots = np.stack(slot_columns, axis=-1) * is_present[..., None]
+        parts = (slots, self._host_data.stations, to_numpy(state.round_index))
         return np.hstack([part.reshape(self.num_envs, -1) for part in parts]).astype(np.float32)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_launch_step": None}
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_bound_kernel": None}
+
+
+def _create_settings(config: Config) -> StationSettings:
+    max_capacity = float(config.get_capacities().max())
+    # The margin exceeds the tolerance of first fit.
+    can_share_channels = 2 * config.get_bandwidth_choices().min() <= 1.001 * max_capacity
+    return StationSettings(
+        base_reward=float(config.base_reward),
+        reallocation_cost=float(config.reallocation_cost),
+        channel_cost=float(config.channel_cost),
+        energy_cost=float(config.energy_cost),
+        path_loss=float(config.path_loss),
+        idle_cost=float(config.idle_cost),
+        idle_threshold=float(config.idle_threshold),
+        congestion=float(config.congestion),
+        speed=float(config.speed),
+        max_capacity=max_capacity,
+        is_congestion_priced=int(config.reward == "congestion"),
+        can_share_channels=int(can_share_channels),
+    )
+
+
+def _write_trace(data: StationData, env: int, trace: Trace) -> None:
+    clients = trace.clients
+    count = len(clients)
+    data.stations[env] = trace.stations
+    data.keys[env] = trace.key
+    data.last_rounds[env] = trace.last_round
+    data.arrivals[env, :count] = clients["arrival"]
+    data.departures[env, :count] = clients["departure"]
+    data.successors[env, :count] = clients["successor"]
+    data.laxities[env, :count] = clients["laxity"]
+    data.bandwidths[env, :count] = clients["bandwidth"]
+    data.initial_x[env, :count] = clients["x"]
+    data.initial_y[env, :count] = clients["y"]

@@ -6,14 +6,16 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.utils import seeding
 
+from edgegym.backends import Device
 from edgegym.rendering import Viewer
+from edgegym.structs import Array
 from edgegym.validation import check_choice, check_count
 from station_gym.config import Config
 from station_gym.metrics import Metrics, compute_metrics
 from station_gym.observation import create_observation_space
 from station_gym.simulator import StationSimulator, TimeStep
 
-FIGURE_SIZE = (11, 4.8)
+FIGURE_SIZE = (11, 4.8)  # inches
 
 
 class StationVectorEnv:
@@ -35,12 +37,14 @@ class StationVectorEnv:
         self,
         num_envs: int = 1,
         *,
-        device: Any = None,
+        device: Device | None = None,
         render_mode: str | None = None,
         **options: Any,
     ) -> None:
         check_choice("render_mode", render_mode, (None, "rgb_array"))
-        self.config, self.num_envs, self.render_mode = Config(**options), num_envs, render_mode
+        self.config = Config(**options)
+        self.num_envs = num_envs
+        self.render_mode = render_mode
         self.simulator = StationSimulator(self.config, num_envs, device)
         self.device = self.simulator.backend.device
         self.single_observation_space = create_observation_space(self.config)
@@ -66,7 +70,7 @@ class StationVectorEnv:
         self.simulator.reset(self._rngs)
         return self.simulator.copy_time_step()
 
-    def step(self, actions: Any) -> TimeStep:
+    def step(self, actions: Array) -> TimeStep:
         """Play one round in every env.
 
         Args:
@@ -74,7 +78,8 @@ class StationVectorEnv:
         """
         if self.truncated:
             raise RuntimeError("the episodes are over: call reset() before step()")
-        simulator, shape = self.simulator, (self.num_envs, self.config.n_clients)
+        simulator = self.simulator
+        shape = (self.num_envs, self.config.n_clients)
         simulator.state.actions[:] = simulator.backend.convert_actions(
             actions, shape, self.config.n_stations
         )
@@ -101,7 +106,9 @@ class StationVectorEnv:
 
         for index in range(len(self._viewers), self.num_envs):
             self._viewers[index] = Viewer(self.render_mode, FIGURE_SIZE)
-        return [render_round(viewer, self.simulator, i) for i, viewer in self._viewers.items()]
+        return [
+            render_round(viewer, self.simulator, index) for index, viewer in self._viewers.items()
+        ]
 
     def check_attribute_is_settable(self, name: str) -> None:
         """Raise AttributeError for an option, which an assignment would not change."""

@@ -13,7 +13,8 @@ def compute_gae(
     """
     discounts = discount * ~departed
     advantages = torch.addcmul(rewards - values[:-1], discounts, values[1:])
-    rows, factors = advantages.unbind(), (gae_lambda * discounts).unbind()
+    rows = advantages.unbind()  # These are views, so the loop updates advantages in place.
+    decays = (gae_lambda * discounts).unbind()
     for index in range(len(rewards) - 2, -1, -1):
-        rows[index].addcmul_(factors[index], rows[index + 1])
+        rows[index].addcmul_(decays[index], rows[index + 1])
     return advantages

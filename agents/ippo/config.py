@@ -10,14 +10,20 @@ import torch
 from agents.ippo.agent import IPPOAgent
 from agents.ippo.inputs import FEATURE_VERSION
 from agents.ippo.learner import IPPOLearner
-from agents.ippo.model import ActorCritic, ActorCriticConfig, CustomActorCritic
+from agents.ippo.model import ActorCritic, ActorCriticConfig, ActorFactory, CustomActorCritic
 from agents.training.checkpoints import Checkpoint
 from agents.training.config import Hidden, RunConfig
 from agents.training.devices import fork_rng, select_env_device
 from edgegym.validation import check_count, check_number, check_positive
 from station_gym import Config, StationVectorEnv
+from station_gym.config import DEFAULT_CLIENTS, DEFAULT_STATIONS
 
 ENV_FIELDS = ("reward", "n_clients", "n_stations", "max_cycles", "congestion")
+
+# The default num_envs on a GPU is the largest multiple of 8 within these limits.
+MAX_DEVICE_ENVS = 1024
+MAX_DEVICE_PAIRS = 1000 * MAX_DEVICE_ENVS  # clients × stations
+MAX_DEVICE_RECORDS = 2000 * MAX_DEVICE_ENVS  # rounds plus clients
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,49 +98,75 @@ class IPPOTraining(RunConfig):
         """Return the options of each scenario's env."""
         if unknown := self.env_options.keys() - Config.__dataclass_fields__.keys():
             raise ValueError(f"{unknown.pop()} is not an option of the station env in training")
-        shared = {name: getattr(self, name) for name in ENV_FIELDS} | self.env_options
-        options = []
-        for scenario, _, count in (part.partition(":") for part in self.scenario.split("+")):
-            if count and not (count.isdigit() and self.model.shared):
-                raise ValueError(f"{scenario}:{count} requires a client count and a shared policy")
-            options.append(
-                shared | {"scenario": scenario} | ({"n_clients": int(count)} if count else {})
-            )
-        return options
+        common = {name: getattr(self, name) for name in ENV_FIELDS} | self.env_options
+        return [common | self._parse_scenario(text) for text in self.scenario.split("+")]
+
+    def _parse_scenario(self, text: str) -> dict[str, Any]:
+        """Return the env options that "mobile" or "mobile:400" stands for."""
+        scenario, _, client_count = text.partition(":")
+        if not client_count:
+            return {"scenario": scenario}
+        if not (client_count.isdigit() and self.model.shared):
+            raise ValueError(f"{text} requires a client count and a shared policy")
+        return {"scenario": scenario, "n_clients": int(client_count)}
 
     def make_envs(self, num_envs: int, device: torch.device | None) -> list[StationVectorEnv]:
-        return [StationVectorEnv(num_envs, device=device, **one) for one in self.list_env_options()]
+        """Return a vector env for each scenario."""
+        return [
+            StationVectorEnv(num_envs, device=device, **options)
+            for options in self.list_env_options()
+        ]
 
     def resolve_defaults(self, device: torch.device) -> Self:
         defaults = {"feature_version": FEATURE_VERSION, "num_envs": 8, "rounds": 128}
         if select_env_device(device, self.device_step) is not None:
-            configs = [Config(**options) for options in self.list_env_options()]
-            pair_count = max(config.n_clients * max(config.n_stations, 10) for config in configs)
-            record_count = max(c.get_max_rounds() + c.get_max_client_count() for c in configs)
-            count = min(1024 * 1000 // pair_count, 1024 * 2000 // record_count, 1024)
-            defaults |= {"num_envs": max(count // 8 * 8, 8), "rounds": 32}
+            defaults |= {"num_envs": self._compute_device_env_count(), "rounds": 32}
         return self.fill_unset(defaults)
 
+    def _compute_device_env_count(self) -> int:
+        env_count = MAX_DEVICE_ENVS
+        for options in self.list_env_options():
+            config = Config(**options)
+            pair_count = config.n_clients * max(config.n_stations, DEFAULT_STATIONS)
+            env_count = min(
+                env_count,
+                MAX_DEVICE_PAIRS // pair_count,
+                MAX_DEVICE_RECORDS // config.get_max_record_count(),
+            )
+        return max(env_count // 8 * 8, 8)
+
     def get_hyperparameters(self) -> dict[str, Any]:
-        config = Config(**self.list_env_options()[0])
-        sizes = {"n_clients": self.n_clients or config.n_clients, "n_stations": config.n_stations}
-        if self.model.shared and self.n_clients is None and "clients" not in self.env_options:
-            sizes["n_clients"] = Config().n_clients
-        return super().get_hyperparameters() | sizes | {"policy": self.policy and "custom"}
+        env_config = Config(**self.list_env_options()[0])
+        if self.n_clients is not None:
+            n_clients = self.n_clients
+        elif self.model.shared and "clients" not in self.env_options:
+            n_clients = DEFAULT_CLIENTS  # A count after a scenario's name applies to it alone.
+        else:
+            n_clients = env_config.n_clients
+        return super().get_hyperparameters() | {
+            "n_clients": n_clients,
+            "n_stations": env_config.n_stations,
+            "policy": None if self.policy is None else "custom",
+        }
 
     def build_learner(self, device: torch.device) -> IPPOLearner:
         return IPPOLearner(self, _build_model(self.get_hyperparameters(), self.policy), device)
 
 
-def _build_model(config: dict[str, Any], policy: Any) -> ActorCritic:
-    model_config, version = ActorCriticConfig(**config["model"]), config["feature_version"]
+def _build_model(hyperparameters: dict[str, Any], policy: ActorFactory | None) -> ActorCritic:
+    config = ActorCriticConfig(**hyperparameters["model"])
+    feature_version = hyperparameters["feature_version"]
     if policy is None:
-        return ActorCritic(model_config, config["n_clients"], version)
-    return CustomActorCritic(model_config, version, policy, config["n_stations"])
+        return ActorCritic(config, hyperparameters["n_clients"], feature_version)
+    return CustomActorCritic(config, feature_version, policy, hyperparameters["n_stations"])
 
 
 def _load_agent(
-    checkpoint: Checkpoint, *, policy: Any = None, seed: int = 0, device: str = "cpu"
+    checkpoint: Checkpoint,
+    *,
+    policy: ActorFactory | None = None,
+    seed: int = 0,
+    device: str = "cpu",
 ) -> IPPOAgent:
     if checkpoint.config["policy"] and policy is None:
         raise ValueError(

@@ -6,30 +6,152 @@ torch, the same arithmetic on rows of a dozen actions costs more than the networ
 """
 
 import math
-from typing import Any
 
 import numpy as np
 import torch
 from numpy import float32
 from torch import Tensor
+from torch.autograd.function import FunctionCtx
 
 from agents.ippo.inputs import DISTANCE_OFFSET, UPLOAD_OFFSET
 from edgegym.backends import TorchBackend, is_cuda_compiler_installed
-from edgegym.jit import get_thread_count, get_thread_index, inline, jit_without_allocation
+from edgegym.jit import Kernel, get_thread_count, get_thread_index, inline, jit_without_allocation
+from station_gym.state import IDLE
 
-UPLOAD, DISTANCE_WEIGHT, LAST_STATION_BIAS = range(3)
+# The actor's outputs.
+UPLOAD = 0
+DISTANCE_WEIGHT = 1
+LAST_STATION_BIAS = 2
+N_OUTPUTS = 3
+
+# Columns of the statistics: two values, then the gradient of each in the outputs.
+LOG_PROB = 0
+ENTROPY = 1
+LOG_PROB_GRADIENT = 2
+ENTROPY_GRADIENT = LOG_PROB_GRADIENT + N_OUTPUTS
+N_STATISTICS = ENTROPY_GRADIENT + N_OUTPUTS
+
 MAX_LOG_WEIGHT = 8.0
+MAX_LOG_ODDS = 80.0  # Beyond these log-odds, the less likely choice has probability 0.
 MIN_EXPONENT = -20.0  # A station whose score is this far below the best has probability 0.
-# Columns of the statistics: two values, then the gradient of each in the three outputs.
-LOG_PROB, ENTROPY, LOG_PROB_GRADIENT, ENTROPY_GRADIENT, N_STATISTICS = 0, 1, 2, 5, 8
+
+
+@inline
+def _compute_upload_probabilities(log_odds: float32) -> tuple[float, float, float, float]:
+    """Return the probabilities of uploading and of idling, and then their logarithms."""
+    one = float32(1)
+    tail = math.exp(-min(abs(log_odds), float32(MAX_LOG_ODDS)))
+    upload = (one if log_odds > 0 else tail) / (one + tail) * float32(log_odds > -MAX_LOG_ODDS)
+    idle = (tail if log_odds > 0 else one) / (one + tail) * float32(log_odds < MAX_LOG_ODDS)
+    log_upload = min(log_odds, float32(0)) - math.log(one + tail)
+    log_idle = min(-log_odds, float32(0)) - math.log(one + tail)
+    return upload, idle, log_upload, log_idle  # type: ignore[return-value]
 
 
 @inline
 def _score_station(
-    row: np.ndarray, m: int, station: int, weight: float32, bias: float32
-) -> float32:
+    row: np.ndarray, n_stations: int, station: int, weight: float, bias: float
+) -> float:
+    """Return a station's logit: its mask logit, plus bias if used last, minus weight × distance."""
     column = DISTANCE_OFFSET + station
-    return row[column + 2 * m] + bias * row[column + m] - weight * row[column]
+    return row[column + 2 * n_stations] + bias * row[column + n_stations] - weight * row[column]
+
+
+@inline
+def _sample_station(
+    row: np.ndarray,
+    n_stations: int,
+    weight: float,
+    bias: float,
+    max_score: float,
+    upload: float,
+    remainder: float,
+) -> int:
+    """Return the action at which the cumulative mass, upload × exp(score), reaches remainder."""
+    action = IDLE
+    if remainder > 0 and upload > 0:
+        for station in range(n_stations):
+            score = _score_station(row, n_stations, station, weight, bias) - max_score
+            if score > MIN_EXPONENT and remainder > 0:
+                remainder -= upload * math.exp(score)
+                action = station + 1
+    return action
+
+
+@inline
+def _evaluate_sample(
+    output: np.ndarray,
+    row: np.ndarray,
+    is_sampling: bool,
+    uniform_sample: float32,
+    action: int,
+    result: np.ndarray,
+) -> int:
+    """Write one client's result (N_STATISTICS,). Return its action, which is new if is_sampling."""
+    n_stations = (len(row) - DISTANCE_OFFSET) // 3
+    log_odds = row[UPLOAD_OFFSET] + float32(2) * output[UPLOAD]
+    upload, idle, log_upload, log_idle = _compute_upload_probabilities(log_odds)
+    log_weight = output[DISTANCE_WEIGHT] + float32(1)
+    weight = math.exp(min(log_weight, float32(MAX_LOG_WEIGHT)))
+    bias = output[LAST_STATION_BIAS]
+
+    max_score = _score_station(row, n_stations, 0, weight, bias)
+    for station in range(1, n_stations):
+        max_score = max(max_score, _score_station(row, n_stations, station, weight, bias))
+    # Sums over the stations, weighted by their unnormalized softmax. The flag marks the last one.
+    total_mass = float32(0)
+    score_sum = float32(0)
+    distance_sum = float32(0)
+    flag_sum = float32(0)
+    score_distance_sum = float32(0)
+    score_flag_sum = float32(0)
+    for station in range(n_stations):
+        score = _score_station(row, n_stations, station, weight, bias) - max_score
+        if score > MIN_EXPONENT:
+            mass = math.exp(score)
+            weighted_distance = mass * row[DISTANCE_OFFSET + station]
+            weighted_flag = mass * row[DISTANCE_OFFSET + n_stations + station]
+            total_mass += mass
+            score_sum += mass * score
+            distance_sum += weighted_distance
+            flag_sum += weighted_flag
+            score_distance_sum += score * weighted_distance
+            score_flag_sum += score * weighted_flag
+    if is_sampling:
+        remainder = float32(1) - uniform_sample - idle
+        action = _sample_station(
+            row, n_stations, weight, bias, max_score, upload, remainder * total_mass
+        )
+
+    log_total_mass = math.log(total_mass)
+    mean_score = score_sum / total_mass
+    mean_distance = distance_sum / total_mass
+    mean_flag = flag_sum / total_mass
+    station_entropy = log_total_mass - mean_score
+    slope = -weight * float32(log_weight < MAX_LOG_WEIGHT)  # of a score in log_weight, per distance
+    result[ENTROPY] = upload * (station_entropy - log_upload) - idle * log_idle
+    result[ENTROPY_GRADIENT + UPLOAD] = 2 * upload * idle * (station_entropy - log_odds)
+    result[ENTROPY_GRADIENT + DISTANCE_WEIGHT] = (
+        upload * slope * (mean_score * mean_distance - score_distance_sum / total_mass)
+    )
+    result[ENTROPY_GRADIENT + LAST_STATION_BIAS] = upload * (
+        mean_score * mean_flag - score_flag_sum / total_mass
+    )
+    if action == IDLE:
+        result[LOG_PROB] = log_idle
+        result[LOG_PROB_GRADIENT + UPLOAD] = -2 * upload
+        result[LOG_PROB_GRADIENT + DISTANCE_WEIGHT] = 0
+        result[LOG_PROB_GRADIENT + LAST_STATION_BIAS] = 0
+    else:
+        chosen = action - 1
+        score = _score_station(row, n_stations, chosen, weight, bias) - max_score
+        distance = row[DISTANCE_OFFSET + chosen]
+        flag = row[DISTANCE_OFFSET + n_stations + chosen]
+        result[LOG_PROB] = log_upload + score - log_total_mass
+        result[LOG_PROB_GRADIENT + UPLOAD] = 2 * idle
+        result[LOG_PROB_GRADIENT + DISTANCE_WEIGHT] = slope * (distance - mean_distance)
+        result[LOG_PROB_GRADIENT + LAST_STATION_BIAS] = flag - mean_flag
+    return action
 
 
 @jit_without_allocation
@@ -46,78 +168,39 @@ def evaluate_distribution(
 
     If uniform_samples has length n, the actions are first sampled with it. Otherwise it has n + 1.
     """
-    m, is_sampling = (inputs.shape[1] - DISTANCE_OFFSET) // 3, len(uniform_samples) == len(actions)
+    is_sampling = len(uniform_samples) == len(actions)
     for index in range(first + get_thread_index(), end, get_thread_count()):
-        row, result, one = inputs[index], statistics[index], float32(1)
-        log_weight, bias = outputs[index, DISTANCE_WEIGHT] + one, outputs[index, LAST_STATION_BIAS]
-        weight = math.exp(min(log_weight, float32(MAX_LOG_WEIGHT)))
-        log_odds = row[UPLOAD_OFFSET] + float32(2) * outputs[index, UPLOAD]
-        tail = math.exp(-min(abs(log_odds), float32(80)))
-        log_upload = min(log_odds, float32(0)) - math.log(one + tail)
-        log_idle = min(-log_odds, float32(0)) - math.log(one + tail)
-        upload = (one if log_odds > 0 else tail) / (one + tail) * float32(log_odds > -80)
-        idle = (tail if log_odds > 0 else one) / (one + tail) * float32(log_odds < 80)
-
-        peak = _score_station(row, m, 0, weight, bias)  # type: ignore[arg-type]
-        for station in range(1, m):
-            peak = max(peak, _score_station(row, m, station, weight, bias))  # type: ignore[arg-type]
-        # Sums under the unnormalized softmax of the score s, the distance d and the last flag f.
-        total = sum_s = sum_d = sum_f = sum_sd = sum_sf = float32(0)
-        for station in range(m):
-            score = _score_station(row, m, station, weight, bias) - peak  # type: ignore[arg-type]
-            if score > MIN_EXPONENT:
-                mass = math.exp(score)
-                distance = mass * row[DISTANCE_OFFSET + station]
-                flag = mass * row[DISTANCE_OFFSET + m + station]
-                total, sum_s, sum_d, sum_f = (
-                    total + mass,
-                    sum_s + mass * score,
-                    sum_d + distance,
-                    sum_f + flag,
-                )
-                sum_sd, sum_sf = sum_sd + score * distance, sum_sf + score * flag
+        action = _evaluate_sample(
+            outputs[index],
+            inputs[index],
+            is_sampling,
+            uniform_samples[index],
+            actions[index],
+            statistics[index],
+        )
         if is_sampling:
-            remainder, action = (one - uniform_samples[index] - idle) * total, 0
-            for station in range(m if remainder > 0 and upload > 0 else 0):
-                score = _score_station(row, m, station, weight, bias) - peak  # type: ignore[arg-type]
-                if score > MIN_EXPONENT and remainder > 0:
-                    remainder, action = remainder - upload * math.exp(score), station + 1
             actions[index] = action
 
-        log_total, mean_s = math.log(total), sum_s / total
-        mean_d, mean_f = sum_d / total, sum_f / total
-        slope = -weight * float32(log_weight < MAX_LOG_WEIGHT)
-        result[ENTROPY] = upload * (log_total - mean_s - log_upload) - idle * log_idle
-        result[ENTROPY_GRADIENT + UPLOAD] = 2 * upload * idle * (log_total - mean_s - log_odds)
-        result[ENTROPY_GRADIENT + DISTANCE_WEIGHT] = (
-            upload * slope * (mean_s * mean_d - sum_sd / total)
-        )
-        result[ENTROPY_GRADIENT + LAST_STATION_BIAS] = upload * (mean_s * mean_f - sum_sf / total)
-        station = actions[index] - 1
-        if station < 0:
-            result[LOG_PROB], result[LOG_PROB_GRADIENT + UPLOAD] = log_idle, -2 * upload
-            result[LOG_PROB_GRADIENT + DISTANCE_WEIGHT] = 0
-            result[LOG_PROB_GRADIENT + LAST_STATION_BIAS] = 0
-        else:
-            score = _score_station(row, m, station, weight, bias) - peak  # type: ignore[arg-type]
-            distance, flag = row[DISTANCE_OFFSET + station], row[DISTANCE_OFFSET + m + station]
-            result[LOG_PROB] = log_upload + score - log_total
-            result[LOG_PROB_GRADIENT + UPLOAD] = 2 * idle
-            result[LOG_PROB_GRADIENT + DISTANCE_WEIGHT] = slope * (distance - mean_d)
-            result[LOG_PROB_GRADIENT + LAST_STATION_BIAS] = flag - mean_f
 
-
-def launch_on_tensors(kernel: Any, count: int, *arguments: Any) -> None:
+def launch_on_tensors(
+    kernel: Kernel, count: int, first_tensor: Tensor, *rest: Tensor | int
+) -> None:
     """Run a kernel on contiguous tensors. Without the CUDA compiler, it runs on host copies."""
-    device = arguments[0].device
-    if device.type != "cpu" and (device.type == "meta" or is_cuda_compiler_installed()):
+    arguments = (first_tensor, *rest)
+    device = first_tensor.device
+    is_on_host = device.type == "cpu"
+    if not is_on_host and (device.type == "meta" or is_cuda_compiler_installed()):
         TorchBackend(device).bind_kernel(kernel, count, *arguments)()
         return
-    host = [value.cpu().numpy() if isinstance(value, Tensor) else value for value in arguments]
-    kernel(0, count, *host)
-    for value, array in zip(arguments, host, strict=True):
-        if device.type != "cpu" and isinstance(value, Tensor):
-            value.copy_(torch.from_numpy(array))
+    host_values = [
+        value.cpu().numpy() if isinstance(value, Tensor) else value for value in arguments
+    ]
+    kernel(0, count, *host_values)
+    if is_on_host:
+        return
+    for value, host_value in zip(arguments, host_values, strict=True):
+        if isinstance(value, Tensor):
+            value.copy_(torch.from_numpy(host_value))
 
 
 def compute_statistics(
@@ -127,8 +210,15 @@ def compute_statistics(
     statistics = inputs.new_empty(len(actions), N_STATISTICS)
     if uniform_samples is None:
         uniform_samples = inputs.new_empty(len(actions) + 1)
-    arrays = (outputs.detach().float().contiguous(), inputs.contiguous(), uniform_samples)
-    launch_on_tensors(evaluate_distribution, len(actions), *arrays, actions, statistics)
+    launch_on_tensors(
+        evaluate_distribution,
+        len(actions),
+        outputs.detach().float().contiguous(),
+        inputs.contiguous(),
+        uniform_samples,
+        actions,
+        statistics,
+    )
     return statistics
 
 
@@ -137,18 +227,17 @@ class EvaluateActions(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, outputs: Tensor, inputs: Tensor, actions: Tensor
+        ctx: FunctionCtx, outputs: Tensor, inputs: Tensor, actions: Tensor
     ) -> tuple[Tensor, Tensor]:
         statistics = compute_statistics(outputs, inputs, actions)
         ctx.save_for_backward(statistics)
         return statistics[:, LOG_PROB].clone(), statistics[:, ENTROPY].clone()
 
     @staticmethod
-    def backward(ctx: Any, log_prob_gradient: Tensor, entropy_gradient: Tensor) -> tuple[Any, ...]:
-        (statistics,) = ctx.saved_tensors
+    def backward(
+        ctx: FunctionCtx, log_prob_gradient: Tensor, entropy_gradient: Tensor
+    ) -> tuple[Tensor, None, None]:
+        (statistics,) = ctx.saved_tensors  # type: ignore[attr-defined]
         gradient = statistics[:, LOG_PROB_GRADIENT:ENTROPY_GRADIENT] * log_prob_gradient[:, None]
-        return (
-            gradient.addcmul_(statistics[:, ENTROPY_GRADIENT:], entropy_gradient[:, None]),
-            None,
-            None,
-        )
+        gradient.addcmul_(statistics[:, ENTROPY_GRADIENT:], entropy_gradient[:, None])
+        return gradient, None, None

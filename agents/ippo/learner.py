@@ -1,22 +1,29 @@
 """Independent PPO: every client learns from its own observations and rewards."""
 
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from agents.ippo.advantages import compute_gae
 from agents.ippo.model import ActorCritic, CustomActorCritic
-from agents.ippo.rollout import RoundCollector
+from agents.ippo.rollout import RoundCollector, Transitions
+from agents.ippo.stored_episodes import STORED_NAMES, pack_episodes, unpack_episodes
 from agents.reinforce.rollout import make_nan_error
 from agents.seeds import Stream, derive_episode_seed, make_rng
 from agents.training import distributed
 from agents.training.checkpoints import Tensors
 from agents.training.devices import enable_mixed_precision, select_env_device
+from station_gym.state import IDLE, NO_CLIENT
 
-VALUE_SCALE = 10.0
-SAVED_FIELDS = ("client_integers", "client_floats", "logs", "observations", "masks", "clients")
+if TYPE_CHECKING:
+    from agents.ippo.config import IPPOTraining
+
+VALUE_SCALE = 10.0  # The critic predicts returns divided by this.
+FREE_EXCESS_CHANNELS = 1  # peak_penalty applies beyond this many channels above the lower bound,
+MAX_PENALIZED_CHANNELS = 3  # and to at most this many.
 
 
 class RolloutBatch(NamedTuple):
@@ -31,15 +38,18 @@ class RolloutBatch(NamedTuple):
 
 
 class IPPOLearner:
-    """config is an IPPOTraining with its defaults resolved."""
+    """Implements the Learner protocol. config must have its defaults resolved."""
 
-    def __init__(self, config: Any, model: ActorCritic, device: torch.device) -> None:
-        self.config, self.model, self.device = config, model.to(device), device
+    def __init__(self, config: IPPOTraining, model: ActorCritic, device: torch.device) -> None:
+        self.config = config
+        self.model = model.to(device)
+        self.device = device
+        self.n_rounds = cast(int, config.rounds)
         parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
         self.optimizer: torch.optim.Optimizer = torch.optim.Adam(
             parameters, fused=device.type != "meta"
         )
-        self.local_indices = distributed.get_rank_shard("num_envs", config.num_envs)
+        self.local_indices = distributed.get_rank_shard("num_envs", cast(int, config.num_envs))
         self.env_device = select_env_device(device, config.device_step)
         self.collectors = self._create_collectors(len(self.local_indices))
         self.validation_collectors = self._create_collectors(config.validation_episodes)
@@ -49,157 +59,203 @@ class IPPOLearner:
 
     def _create_collectors(self, num_envs: int) -> list[RoundCollector]:
         envs = self.config.make_envs(num_envs, self.env_device)
-        return [RoundCollector(env, self.model, self.config.rounds, self.device) for env in envs]
+        return [RoundCollector(env, self.model, self.n_rounds, self.device) for env in envs]
 
     def _reset_env(self, scenario_index: int) -> None:
         episode = self.episode_counts[scenario_index]
         seed = derive_episode_seed(Stream.TRAINING, self.config.seed, scenario_index, episode)
         self.collectors[scenario_index].env.reset(seed + self.local_indices.start)
 
-    def _sample_uniforms(self, index: int, n_clients: int) -> Tensor:
-        """Return (rounds, num_envs, n_clients). On the host, each env has a stream of its own."""
+    def step(self, index: int) -> dict[str, Tensor]:
+        """Collect a batch and learn from it. Return the means of the metrics."""
         config = self.config
-        if self.env_device is not None:
-            return torch.rand(config.rounds, len(self.local_indices), n_clients, device=self.device)
-        rngs = [make_rng(Stream.DECISIONS, config.seed, index, env) for env in self.local_indices]
-        rows = [rng.random((config.rounds, n_clients), np.float32) for rng in rngs]
-        return torch.from_numpy(np.stack(rows, axis=1)).to(self.device)
+        remaining_fraction = 1 - index / config.steps
+        entropy_weight = config.entropy * remaining_fraction
+        self.optimizer.param_groups[0]["lr"] = config.learning_rate * remaining_fraction
+        batch, mean_reward = self.collect_rollouts(index)
+        metrics = []
+        for minibatch in self._iterate_minibatches(batch, index):
+            with enable_mixed_precision(self.device, config.mixed_precision):
+                loss, loss_metrics = self.compute_loss(minibatch, entropy_weight)
+            self.model.zero_grad()
+            loss.backward()
+            distributed.average_gradients(self.model)
+            self._clip_gradients(self.model)
+            self.optimizer.step()
+            metrics.append(torch.cat([loss.detach()[None], loss_metrics]))
+        mean_loss, entropy, value_loss, kl = torch.stack(metrics).mean(dim=0)
+        return {
+            "reward": mean_reward,
+            "loss": mean_loss,
+            "entropy": entropy,
+            "value_loss": value_loss,
+            "kl": kl,
+        }
 
     @torch.no_grad()
     def collect_rollouts(self, index: int) -> tuple[RolloutBatch, Tensor]:
         """Play config.rounds rounds, or to the truncation. Also return the mean reward."""
-        config, model, scenario_index = self.config, self.model, index % len(self.collectors)
+        config = self.config
+        scenario_index = index % len(self.collectors)
         collector = self.collectors[scenario_index]
-        n_clients = collector.env.config.n_clients
-        rounds = collector.collect_rounds(self._sample_uniforms(index, n_clients))
-        if isinstance(model, CustomActorCritic) and rounds["log_probs"].isnan().any():
-            raise make_nan_error(model.actor)
-        rewards, is_present = rounds["rewards"], (rounds["clients"] >= 0).float()
-        mean_reward = rewards.sum() / is_present.sum().clamp(min=1)
-        if config.peak_penalty:
-            excess = (collector.compute_excess_channels(len(rewards)) - 1).clamp(0, 3)
-            rewards = rewards - config.peak_penalty * excess[..., None] * (rounds["actions"] > 0)
+        uniform_samples = self._sample_uniforms(index, collector.env.config.n_clients)
+        transitions = collector.collect_rounds(uniform_samples)
+        if isinstance(self.model, CustomActorCritic) and transitions.log_probs.isnan().any():
+            raise make_nan_error(self.model.actor)
+        is_present = (transitions.clients != NO_CLIENT).float()
+        mean_reward = transitions.rewards.sum() / is_present.sum().clamp(min=1)
 
-        def group(values: Tensor) -> Tensor:
-            return model.group_by_policy(values.flatten(0, 1))
-
-        inputs, last_inputs = group(rounds["inputs"]), collector.prepare_inputs()
-        parts = (*inputs.chunk(config.minibatches, dim=1), model.group_by_policy(last_inputs))
-        with enable_mixed_precision(self.device, config.mixed_precision):
-            values = torch.cat([model.compute_values(part) for part in parts], dim=1)
-        values = VALUE_SCALE * model.group_by_client(values, n_clients).reshape(
-            -1, *rewards.shape[1:]
-        )
+        inputs = self._group_rounds(transitions.inputs)
+        values = self._compute_values(inputs, collector.prepare_inputs())
+        rewards = self._apply_peak_penalty(transitions, collector)
         advantages = compute_gae(
-            rewards, values, rounds["departed"], config.discount, config.gae_lambda
+            rewards, values, transitions.departed, config.discount, config.gae_lambda
         )
-        returns = (advantages + values[:-1]) / VALUE_SCALE
+        batch = RolloutBatch(
+            inputs=inputs,
+            actions=self._group_rounds(transitions.actions),
+            log_probs=self._group_rounds(transitions.log_probs),
+            advantages=self._group_rounds(advantages),
+            returns=self._group_rounds((advantages + values[:-1]) / VALUE_SCALE),
+            weights=self._group_rounds(is_present),
+        )
         if collector.env.truncated:
             self.episode_counts[scenario_index] += 1
             self._reset_env(scenario_index)
-        columns = (rounds["actions"], rounds["log_probs"], advantages, returns, is_present)
-        return _standardize_batch(RolloutBatch(inputs, *map(group, columns))), mean_reward
+        return _standardize_batch(batch), mean_reward
 
-    def compute_loss(self, batch: RolloutBatch, entropy_weight: float) -> tuple[Tensor, Tensor]:
-        """Return the sum of the policies' mean losses, and the mean entropy, value loss and KL."""
-        log_probs, entropy = self.model.evaluate_actions(batch.inputs, batch.actions)
-        log_ratio = log_probs - batch.log_probs
-        ratio, clip = log_ratio.exp(), self.config.clip
-        clipped = ratio.clamp(1 - clip, 1 + clip)
-        surrogate_objective = torch.min(ratio * batch.advantages, clipped * batch.advantages)
-        value_loss = (self.model.compute_values(batch.inputs) - batch.returns).square()
-        losses = (
-            self.config.value_weight * value_loss - surrogate_objective - entropy_weight * entropy
-        )
-        with torch.no_grad():
-            metrics = torch.stack([entropy, value_loss, ratio - 1 - log_ratio]) * batch.weights
-        return (losses * batch.weights).mean(dim=1).sum(), metrics.mean(dim=(1, 2))
+    def _sample_uniforms(self, index: int, n_clients: int) -> Tensor:
+        """Return (n_rounds, num_envs, n_clients). On the host, each env has a stream of its own."""
+        if self.env_device is not None:
+            return torch.rand(self.n_rounds, len(self.local_indices), n_clients, device=self.device)
+        seed = self.config.seed
+        rngs = [make_rng(Stream.DECISIONS, seed, index, env) for env in self.local_indices]
+        samples = [rng.random((self.n_rounds, n_clients), np.float32) for rng in rngs]
+        return torch.from_numpy(np.stack(samples, axis=1)).to(self.device)
 
-    def step(self, index: int) -> dict[str, Any]:
-        config, remaining = self.config, 1 - index / self.config.steps
-        samples, reward = self.collect_rollouts(index)
-        self.optimizer.param_groups[0]["lr"] = config.learning_rate * remaining
-        rng, n_samples = make_rng(Stream.DECISIONS, config.seed, index), samples.actions.shape[1]
-        first_rows = torch.arange(self.model.n_policies, device=self.device)[:, None] * n_samples
-        columns, metrics = [column.flatten(0, 1) for column in samples], []
+    def _group_rounds(self, values: Tensor) -> Tensor:
+        """Reshape (n_rounds, num_envs, n_clients, ...) to (n_policies, n_samples, ...)."""
+        return self.model.group_by_policy(values.flatten(0, 1))
+
+    def _compute_values(self, inputs: Tensor, last_inputs: Tensor) -> Tensor:
+        """Return the (n_rounds + 1, num_envs, n_clients) values, in units of reward.
+
+        inputs is (n_policies, n_samples, size), and last_inputs (num_envs, n_clients, size).
+        """
+        model = self.model
+        num_envs, n_clients = last_inputs.shape[:2]
+        chunks = [*inputs.chunk(self.config.minibatches, dim=1), model.group_by_policy(last_inputs)]
+        with enable_mixed_precision(self.device, self.config.mixed_precision):
+            values = torch.cat([model.compute_values(chunk) for chunk in chunks], dim=1)
+        values = model.group_by_client(values, n_clients).reshape(-1, num_envs, n_clients)
+        return VALUE_SCALE * values
+
+    def _apply_peak_penalty(self, transitions: Transitions, collector: RoundCollector) -> Tensor:
+        """Return the rewards, minus the penalty of each upload in a round with excess channels."""
+        if not self.config.peak_penalty:
+            return transitions.rewards
+        excess = collector.compute_excess_channels(len(transitions.rewards))
+        penalized_channels = (excess - FREE_EXCESS_CHANNELS).clamp(0, MAX_PENALIZED_CHANNELS)
+        penalties = self.config.peak_penalty * penalized_channels[..., None]
+        return transitions.rewards - penalties * (transitions.actions != IDLE)
+
+    def _iterate_minibatches(self, batch: RolloutBatch, index: int) -> Iterator[RolloutBatch]:
+        """Yield the shuffled minibatches of every epoch of step index."""
+        config = self.config
+        rng = make_rng(Stream.DECISIONS, config.seed, index)
+        n_policies, n_samples = batch.actions.shape
+        # Selecting from the flattened axes is faster than indexing both.
+        flat_fields = [field.flatten(0, 1) for field in batch]
+        first_rows = torch.arange(n_policies, device=self.device)[:, None] * n_samples
         for _ in range(config.epochs):
             if self.env_device is None:
                 order = torch.from_numpy(rng.permutation(n_samples)).to(self.device)
             else:
                 order = torch.randperm(n_samples, device=self.device)
-            for minibatch in order.chunk(config.minibatches):
-                rows = first_rows + minibatch
-                batch = RolloutBatch._make(
-                    column.index_select(0, rows.ravel()).unflatten(0, rows.shape)
-                    for column in columns
+            for sample_indices in order.chunk(config.minibatches):
+                rows = first_rows + sample_indices
+                yield RolloutBatch._make(
+                    field.index_select(0, rows.ravel()).unflatten(0, rows.shape)
+                    for field in flat_fields
                 )
-                with enable_mixed_precision(self.device, config.mixed_precision):
-                    loss, means = self.compute_loss(batch, config.entropy * remaining)
-                self.model.zero_grad()
-                loss.backward()
-                self._clip_gradients(distributed.average_gradients(self.model))
-                self.optimizer.step()
-                metrics.append(torch.cat([loss.detach()[None], means]))
-        names = ("loss", "entropy", "value_loss", "kl")
-        return {"reward": reward} | dict(zip(names, torch.stack(metrics).mean(dim=0), strict=True))
 
-    def _clip_gradients(self, gradients: list[Tensor]) -> None:
+    def compute_loss(self, batch: RolloutBatch, entropy_weight: float) -> tuple[Tensor, Tensor]:
+        """Return the sum of the policies' mean losses, and the mean entropy, value loss and KL."""
+        config = self.config
+        log_probs, entropy = self.model.evaluate_actions(batch.inputs, batch.actions)
+        log_ratio = log_probs - batch.log_probs
+        ratio = log_ratio.exp()
+        clipped_ratio = ratio.clamp(1 - config.clip, 1 + config.clip)
+        surrogate_objective = torch.min(ratio * batch.advantages, clipped_ratio * batch.advantages)
+        value_loss = (self.model.compute_values(batch.inputs) - batch.returns).square()
+        losses = config.value_weight * value_loss - surrogate_objective - entropy_weight * entropy
+        with torch.no_grad():
+            approximate_kl = ratio - 1 - log_ratio
+            metrics = torch.stack([entropy, value_loss, approximate_kl]) * batch.weights
+        return (losses * batch.weights).mean(dim=1).sum(), metrics.mean(dim=(1, 2))
+
+    def _clip_gradients(self, network: nn.Module) -> None:
         """Clip each policy's gradient separately, so that the learners stay independent."""
-        rows = [gradient.view(self.model.n_policies, -1) for gradient in gradients]
-        norms = torch.cat(rows, dim=1).norm(dim=1, keepdim=True)
-        scale = (self.config.max_gradient_norm / (norms + 1e-6)).clamp(max=1)
-        for row in rows:
-            row.mul_(scale)
+        gradients = [
+            parameter.grad.view(self.model.n_policies, -1)
+            for parameter in network.parameters()
+            if parameter.grad is not None
+        ]
+        norms = torch.cat(gradients, dim=1).norm(dim=1, keepdim=True)
+        scales = (self.config.max_gradient_norm / (norms + 1e-6)).clamp(max=1)
+        for gradient in gradients:
+            gradient.mul_(scales)
 
     def validate(self) -> dict[str, float]:
         """Return metrics over the second half of each episode, after the initial transient."""
-        rng, results = make_rng(Stream.VALIDATION, 0), []
+        rng = make_rng(Stream.VALIDATION, 0)
+        episodes = []
         for collector in self.validation_collectors:
             env = collector.env
             env.reset(derive_episode_seed(Stream.VALIDATION, 0))
             while not env.truncated:
-                count = min(
-                    self.config.rounds, env.simulator.last_round - env.simulator.round_index
-                )
-                uniforms = rng.random((count, env.num_envs, env.config.n_clients), np.float32)
-                collector.collect_rounds(torch.from_numpy(uniforms).to(self.device))
-            results += env.metrics(env.simulator.last_round // 2)
-        names = {"reward": "mean_reward", "alpha": "alpha", "gamma_total": "gamma_total"}
+                round_count = min(self.n_rounds, collector.get_remaining_rounds())
+                samples = rng.random((round_count, env.num_envs, env.config.n_clients), np.float32)
+                collector.collect_rounds(torch.from_numpy(samples).to(self.device))
+            episodes += env.metrics(first_round=env.simulator.last_round // 2)
         return {
-            name: float(np.nanmean([getattr(result, field) for result in results]))
-            for name, field in names.items()
+            "reward": float(np.nanmean([episode.mean_reward for episode in episodes])),
+            "alpha": float(np.nanmean([episode.alpha for episode in episodes])),
+            "gamma_total": float(np.nanmean([episode.gamma_total for episode in episodes])),
         }
 
     def state_dict(self) -> Tensors:
         """Return the running episodes of all processes. Episode counts determine their traces."""
-        state = {"episodes": torch.tensor(self.episode_counts)}
-        state["rounds"] = torch.tensor([one.env.simulator.round_index for one in self.collectors])
+        round_indices = [collector.env.simulator.round_index for collector in self.collectors]
+        state = {
+            "episodes": torch.tensor(self.episode_counts),
+            "rounds": torch.tensor(round_indices),
+        }
         for index, collector in enumerate(self.collectors):
-            for name in SAVED_FIELDS:
-                state[f"{index}.{name}"] = distributed.all_gather(
-                    getattr(collector.state, name).cpu()
-                )
+            for name, tensor in pack_episodes(collector.state).items():
+                state[f"{index}.{name}"] = distributed.all_gather(tensor.cpu())
         return state
 
     def load_state_dict(self, state: Tensors) -> None:
         self.episode_counts = state["episodes"].tolist()
         for index, collector in enumerate(self.collectors):
             self._reset_env(index)
-            simulator, round_index = collector.env.simulator, int(state["rounds"][index])
-            simulator.round_index = round_index
+            simulator = collector.env.simulator
+            simulator.round_index = int(state["rounds"][index])
             last_rounds = torch.as_tensor(simulator.data.last_rounds)
-            collector.state.round_index.copy_(last_rounds.clamp(max=round_index))
-            for name in SAVED_FIELDS:
-                saved = state[f"{index}.{name}"][self.local_indices]
-                getattr(collector.state, name)[:, : saved.shape[1]] = saved
+            collector.state.round_index.copy_(last_rounds.clamp(max=simulator.round_index))
+            tensors = {name: state[f"{index}.{name}"][self.local_indices] for name in STORED_NAMES}
+            unpack_episodes(tensors, collector.state)
 
 
 def _standardize_batch(batch: RolloutBatch) -> RolloutBatch:
     """Standardize each policy's advantages, and scale its sample weights to a mean of 1."""
-    raw, weights = batch.advantages, batch.weights
-    moments = torch.stack([weights, raw * weights, raw * raw * weights]).mean(-1, keepdim=True)
+    advantages = batch.advantages
+    weights = batch.weights
+    terms = torch.stack([weights, advantages * weights, advantages * advantages * weights])
+    moments = terms.mean(dim=-1, keepdim=True)
     distributed.all_reduce_mean([moments])
     occupancy = moments[0].clamp(min=1e-9)
-    mean, square = moments[1:] / occupancy
-    deviation = (square - mean * mean).clamp(min=0).sqrt() + 1e-6
-    return batch._replace(advantages=(raw - mean) / deviation, weights=weights / occupancy)
+    mean, mean_square = moments[1:] / occupancy
+    deviation = (mean_square - mean * mean).clamp(min=0).sqrt() + 1e-6
+    return batch._replace(advantages=(advantages - mean) / deviation, weights=weights / occupancy)

@@ -4,9 +4,9 @@ Inputs are (n_policies, n_samples, size): rows of compute_inputs, followed by th
 and mask if the actor is a user's module.
 """
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from agents.ippo.distribution import (
     LOG_PROB,
+    N_OUTPUTS,
     EvaluateActions,
     compute_statistics,
     launch_on_tensors,
@@ -23,7 +24,11 @@ from agents.ippo.inputs import MASKED_LOGIT, N_FEATURES, compute_inputs, get_inp
 from agents.reinforce.rollout import call_module
 from agents.training.modules import build_module
 from edgegym.validation import check_count
-from station_gym.observation import N_FIELDS
+from station_gym.observation import N_FIELDS, get_observation_size
+
+type ActorFactory = Callable[[spaces.Dict], nn.Module]
+
+RELU_GAIN = 2**0.5
 
 
 @dataclass(frozen=True)
@@ -45,20 +50,25 @@ class BatchedMLP(nn.Module):
     def __init__(self, count: int, width: int, n_outputs: int, output_gain: float) -> None:
         super().__init__()
         shapes = list(pairwise((N_FEATURES, width, width, n_outputs)))
+        gains = (RELU_GAIN, RELU_GAIN, output_gain)
         self.weights = nn.ParameterList(
             torch.randn(count, fan_out, fan_in) * gain / fan_in**0.5
-            for (fan_in, fan_out), gain in zip(shapes, (2**0.5, 2**0.5, output_gain), strict=True)
+            for (fan_in, fan_out), gain in zip(shapes, gains, strict=True)
         )
         self.biases = nn.ParameterList(torch.zeros(count, fan_out, 1) for _, fan_out in shapes)
 
     def forward(self, inputs: Tensor, policy_indices: Tensor | None = None) -> Tensor:
         """Return (n_policies, n_samples, n_outputs). policy_indices selects each row's network."""
         x = inputs[..., :N_FEATURES]
-        layers = zip(self.weights.parameters(), self.biases.parameters(), strict=True)
+        layers: Iterable[tuple[Tensor, Tensor]] = zip(
+            self.weights.parameters(), self.biases.parameters(), strict=True
+        )
         for index, (weight, bias) in enumerate(layers):
             if policy_indices is not None:
-                weight, bias = weight[policy_indices], bias[policy_indices]  # type: ignore[assignment]
-            x = x.relu_() if index else x
+                weight = weight[policy_indices]
+                bias = bias[policy_indices]
+            if index > 0:
+                x = x.relu_()
             if len(weight) == 1:
                 x = torch.addmm(bias.view(-1), x.flatten(0, -2), weight.squeeze(0).T)
             else:
@@ -67,12 +77,17 @@ class BatchedMLP(nn.Module):
 
 
 class ActorCritic(nn.Module):
+    """The built-in actor and the critic: one pair for all clients, or one pair per slot."""
+
     def __init__(self, config: ActorCriticConfig, n_clients: int, feature_version: int) -> None:
         super().__init__()
-        self.shared, self.feature_version = config.shared, feature_version
+        self.shared = config.shared
+        self.feature_version = feature_version
         self.n_policies = 1 if config.shared else n_clients
-        self.actor: nn.Module = BatchedMLP(self.n_policies, config.width, 3, 0.01)
-        self.critic = BatchedMLP(self.n_policies, config.width, 1, 0.5)
+        self.actor: nn.Module = BatchedMLP(
+            self.n_policies, config.width, N_OUTPUTS, output_gain=0.01
+        )
+        self.critic = BatchedMLP(self.n_policies, config.width, n_outputs=1, output_gain=0.5)
 
     def group_by_policy(self, x: Tensor) -> Tensor:
         """Reshape (n, n_clients, ...) to (n_policies, n_samples, ...)."""
@@ -84,10 +99,16 @@ class ActorCritic(nn.Module):
 
     def prepare_inputs(self, observations: Tensor, masks: Tensor) -> Tensor:
         """Return (..., size) from observations (..., 16 + 2m) and int8 masks (..., m + 1)."""
-        inputs = observations.new_empty(*masks.shape[:-1], get_input_size(masks.shape[-1] - 1))
-        rows = (observations.flatten(0, -2), masks.flatten(0, -2))
+        n_stations = masks.shape[-1] - 1
+        inputs = observations.new_empty(*masks.shape[:-1], get_input_size(n_stations))
+        input_rows = inputs.flatten(0, -2)
         launch_on_tensors(
-            compute_inputs, len(rows[0]), *rows, self.feature_version, inputs.flatten(0, -2)
+            compute_inputs,
+            len(input_rows),
+            observations.flatten(0, -2),
+            masks.flatten(0, -2),
+            self.feature_version,
+            input_rows,
         )
         return inputs
 
@@ -95,17 +116,20 @@ class ActorCritic(nn.Module):
         self, inputs: Tensor, uniform_samples: Tensor, policy_indices: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
         """Return legal actions and their log-probabilities, both shaped as uniform_samples."""
-        outputs, shape = self.actor(inputs, policy_indices).flatten(0, 1), uniform_samples.shape
+        outputs = self.actor(inputs, policy_indices).flatten(0, 1)
         actions = outputs.new_empty(len(outputs), dtype=torch.int64)
-        uniforms = uniform_samples.flatten().contiguous()
-        statistics = compute_statistics(outputs, inputs.flatten(0, 1), actions, uniforms)
-        return actions.view(shape), statistics[:, LOG_PROB].view(shape)
+        statistics = compute_statistics(
+            outputs, inputs.flatten(0, 1), actions, uniform_samples.flatten().contiguous()
+        )
+        return actions.view_as(uniform_samples), statistics[:, LOG_PROB].view_as(uniform_samples)
 
     def evaluate_actions(self, inputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         """Return the log-probabilities and entropies, both shaped as actions."""
         outputs = self.actor(inputs).flatten(0, 1).float()
-        results = EvaluateActions.apply(outputs, inputs.flatten(0, 1), actions.flatten())
-        return results[0].view_as(actions), results[1].view_as(actions)
+        log_probs, entropies = EvaluateActions.apply(
+            outputs, inputs.flatten(0, 1), actions.flatten()
+        )
+        return log_probs.view_as(actions), entropies.view_as(actions)
 
     def compute_values(self, inputs: Tensor) -> Tensor:
         """Return (n_policies, n_samples) values, in the learner's scaled units."""
@@ -116,23 +140,29 @@ class CustomActorCritic(ActorCritic):
     """A user's shared actor, from "observation", "features" and "action_mask" to logits."""
 
     def __init__(
-        self, config: ActorCriticConfig, feature_version: int, policy: Any, n_stations: int
+        self, config: ActorCriticConfig, feature_version: int, policy: ActorFactory, n_stations: int
     ) -> None:
         if not config.shared:
             raise ValueError("your own policy is shared by all clients: drop --model.no-shared")
-        super().__init__(config, 1, feature_version)
-        sizes = {"observation": N_FIELDS + 2 * n_stations, "features": N_FEATURES}
-        fields: dict[str, Any] = {k: spaces.Box(-np.inf, np.inf, (n,)) for k, n in sizes.items()}
-        fields["action_mask"] = spaces.MultiBinary(n_stations + 1)
-        self.actor = build_module(policy, spaces.Dict(fields)).eval()
+        super().__init__(config, n_clients=1, feature_version=feature_version)
+        observation_space = spaces.Dict(
+            {
+                "observation": spaces.Box(-np.inf, np.inf, (get_observation_size(n_stations),)),
+                "features": spaces.Box(-np.inf, np.inf, (N_FEATURES,)),
+                "action_mask": spaces.MultiBinary(n_stations + 1),
+            }
+        )
+        self.actor = build_module(policy, observation_space).eval()
 
     def prepare_inputs(self, observations: Tensor, masks: Tensor) -> Tensor:
         features = super().prepare_inputs(observations, masks)[..., :N_FEATURES]
         return torch.cat([features, observations, masks], dim=-1)
 
     def _compute_log_probs(self, inputs: Tensor) -> Tensor:
-        m = (inputs.shape[2] - N_FEATURES - N_FIELDS) // 3
-        features, observations, masks = inputs[0].split([N_FEATURES, N_FIELDS + 2 * m, m + 1], 1)
+        """Return the (n_samples, m + 1) log-probabilities of all actions."""
+        n_stations = (inputs.shape[2] - N_FEATURES - N_FIELDS) // 3
+        sizes = [N_FEATURES, get_observation_size(n_stations), n_stations + 1]
+        features, observations, masks = inputs[0].split(sizes, dim=1)
         observation = {"features": features, "observation": observations, "action_mask": masks > 0}
         logits = call_module(self.actor, observation).float()
         return logits.masked_fill(masks == 0, MASKED_LOGIT).log_softmax(dim=1)
@@ -142,9 +172,11 @@ class CustomActorCritic(ActorCritic):
     ) -> tuple[Tensor, Tensor]:
         log_probs = self._compute_log_probs(inputs)
         cumulative = log_probs.exp().cumsum(dim=1)
-        actions = (cumulative < (1 - uniform_samples.T) * cumulative[:, -1:]).sum(1, keepdim=True)
+        thresholds = (1 - uniform_samples.T) * cumulative[:, -1:]
+        actions = (cumulative < thresholds).sum(dim=1, keepdim=True)
         return actions.T, log_probs.gather(1, actions).T
 
     def evaluate_actions(self, inputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         log_probs = self._compute_log_probs(inputs)
-        return log_probs.gather(1, actions.T).T, -(log_probs.exp() * log_probs).sum(dim=1)[None]
+        entropies = -(log_probs.exp() * log_probs).sum(dim=1)
+        return log_probs.gather(1, actions.T).T, entropies[None]

@@ -1,6 +1,6 @@
 """Steps a batched station env with an ActorCritic, on the CPU or a GPU."""
 
-from typing import Any
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -8,15 +8,19 @@ from torch import Tensor
 from agents.ippo.model import ActorCritic
 from agents.training.devices import GraphedFunction
 from station_gym import StationVectorEnv
-from station_gym.state import LOG_CHANNELS, LOG_LOAD
+from station_gym.rules import TOLERANCE
+from station_gym.state import StationState
 
-BUFFER_DTYPES = {
-    "actions": torch.int64,
-    "log_probs": torch.float32,
-    "rewards": torch.float32,
-    "departed": torch.bool,
-    "clients": torch.int64,
-}
+
+class Transitions(NamedTuple):
+    """Each field is (num_envs, n_clients, ...) for one round, or has a leading axis of rounds."""
+
+    inputs: Tensor
+    clients: Tensor
+    actions: Tensor
+    log_probs: Tensor
+    rewards: Tensor
+    departed: Tensor
 
 
 class RoundCollector:
@@ -25,13 +29,21 @@ class RoundCollector:
     def __init__(
         self, env: StationVectorEnv, model: ActorCritic, n_rounds: int, device: torch.device
     ) -> None:
-        self.env, self.model, self.device, self.n_rounds = env, model, device, n_rounds
-        self.state: Any = type(env.simulator.state)(*map(torch.as_tensor, env.simulator.state))
-        shape = (n_rounds, *self.state.clients.shape)
-        self.buffers = {
-            k: torch.zeros(shape, dtype=v, device=device) for k, v in BUFFER_DTYPES.items()
-        }
-        self.buffers["inputs"] = torch.zeros(*shape, self.prepare_inputs().shape[2], device=device)
+        self.env = env
+        self.model = model
+        self.device = device
+        # These tensors share the simulator's memory.
+        self.state = StationState._make(map(torch.as_tensor, env.simulator.state))
+        shape = (n_rounds, env.num_envs, env.config.n_clients)
+        input_size = self.prepare_inputs().shape[-1]
+        self.buffers = Transitions(
+            inputs=torch.zeros(*shape, input_size, device=device),
+            clients=torch.zeros(shape, dtype=torch.int64, device=device),
+            actions=torch.zeros(shape, dtype=torch.int64, device=device),
+            log_probs=torch.zeros(shape, device=device),
+            rewards=torch.zeros(shape, device=device),
+            departed=torch.zeros(shape, dtype=torch.bool, device=device),
+        )
         self.uniform_samples = torch.zeros(shape[1:], device=device)
         self.play_round = GraphedFunction(self.step_round, env.device)
 
@@ -39,32 +51,47 @@ class RoundCollector:
         """Return the (num_envs, n_clients, size) inputs of the current round."""
         return self.model.prepare_inputs(self.state.observations, self.state.masks).to(self.device)
 
-    def step_round(self) -> dict[str, Tensor]:
-        """Play one round with uniform_samples, and return a row for each buffer."""
-        model, state, inputs = self.model, self.state, self.prepare_inputs()
-        samples = model.sample_actions(*map(model.group_by_policy, (inputs, self.uniform_samples)))
-        actions, log_probs = (model.group_by_client(x, inputs.shape[1]) for x in samples)
-        row = {"inputs": inputs, "actions": actions, "log_probs": log_probs}
-        row["clients"] = state.clients.clone()
+    def step_round(self) -> Transitions:
+        """Play one round with uniform_samples."""
+        model = self.model
+        state = self.state
+        n_clients = self.env.config.n_clients
+        inputs = self.prepare_inputs()
+        clients = state.clients.clone()
+        actions, log_probs = model.sample_actions(
+            model.group_by_policy(inputs), model.group_by_policy(self.uniform_samples)
+        )
+        actions = model.group_by_client(actions, n_clients)
         state.actions.copy_(actions)
         self.env.simulator.launch_step()
-        return row | {"rewards": state.rewards, "departed": state.departed}
+        return Transitions(
+            inputs=inputs,
+            clients=clients,
+            actions=actions,
+            log_probs=model.group_by_client(log_probs, n_clients),
+            rewards=state.rewards,
+            departed=state.departed,
+        )
+
+    def get_remaining_rounds(self) -> int:
+        """Return the number of rounds until all episodes have ended."""
+        return self.env.simulator.last_round - self.env.simulator.round_index
 
     @torch.no_grad()
-    def collect_rounds(self, uniform_samples: Tensor) -> dict[str, Tensor]:
+    def collect_rounds(self, uniform_samples: Tensor) -> Transitions:
         """Play a round per row of uniform_samples (n_rounds, num_envs, n_clients), at most."""
-        simulator = self.env.simulator
-        count = min(len(uniform_samples), simulator.last_round - simulator.round_index)
-        for index in range(count):
+        round_count = min(len(uniform_samples), self.get_remaining_rounds())
+        for index in range(round_count):
             self.uniform_samples.copy_(uniform_samples[index])
-            for name, value in self.play_round().items():
-                self.buffers[name][index] = value
-        simulator.round_index += count
-        return {name: buffer[:count] for name, buffer in self.buffers.items()}
+            for buffer, values in zip(self.buffers, self.play_round(), strict=True):
+                buffer[index] = values
+        self.env.simulator.round_index += round_count
+        return Transitions._make(buffer[:round_count] for buffer in self.buffers)
 
-    def compute_excess_channels(self, count: int) -> Tensor:
-        """Return the (count, num_envs) channels above the lower bound in the latest rounds."""
+    def compute_excess_channels(self, round_count: int) -> Tensor:
+        """Return the (round_count, num_envs) channels above the bound in the latest rounds."""
         end = self.env.simulator.round_index
-        logs = self.state.logs[:, end - count : end]
-        excess = logs[..., LOG_CHANNELS] - (logs[..., LOG_LOAD] - 1e-9).ceil()
+        rounds = slice(end - round_count, end)
+        bounds = (self.state.log_load[:, rounds] - TOLERANCE).ceil()
+        excess = self.state.log_channels[:, rounds] - bounds
         return excess.T.to(self.device, torch.float32)

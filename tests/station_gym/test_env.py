@@ -13,11 +13,12 @@ from gymnasium.utils.env_checker import data_equivalence
 from pettingzoo import test as checks
 
 import station_gym
-from station_gym import SCENARIOS, Field, StationVectorEnv, parallel_env, state
+from station_gym import SCENARIOS, Field, StationVectorEnv, parallel_env
 from station_gym.kernels import shuffle_order
 from station_gym.metrics import compute_metrics
 from station_gym.observation import get_distances, get_last_station_flags
 from station_gym.rules import pack_first_fit
+from station_gym.state import RoundLog
 from tests.oracles import station as oracle
 
 compiled_shuffle = numba.njit(shuffle_order)
@@ -81,7 +82,8 @@ def test_whole_episodes_follow_the_oracle(scenario, options):
             clients[record["slot"]] = client = known.setdefault(
                 number, new | {"x": record["x"], "y": record["y"]}
             )
-            x, y = env.simulator.state.client_floats[0, record["slot"], [state.X, state.Y]]
+            x = env.simulator.state.x[0, record["slot"]]
+            y = env.simulator.state.y[0, record["slot"]]
             assert np.hypot(x - client["x"], y - client["y"]) <= config.speed + 1e-12
             client["x"], client["y"] = x, y
 
@@ -190,9 +192,9 @@ def test_first_fit_and_beta_by_hand():
     scratch.queue[0] = range(5)
     assert pack_first_fit(scratch, 0, 0, 5, 0.3, 1) == 3
     assert scratch.opens_channel[0].tolist() == [True, True, False, False, True]
-    log = np.zeros((5, len(state.LOG_NAMES)))
-    log[:, state.LOG_DEPARTED_WEIGHT] = 0, 0.25, 0.25, 0, 0.5
-    log[:, state.LOG_REALLOCATION_COST] = 1, 0, 1, 1, 0.25
+    log = RoundLog._make(np.zeros(5) for _ in RoundLog._fields)
+    log.departed_weight[:] = [0, 0.25, 0.25, 0, 0.5]
+    log.reallocation_cost[:] = [1, 0, 1, 1, 0.25]
     metrics = compute_metrics(log)
     assert metrics.series["beta"] == pytest.approx([np.nan, np.nan, 2, np.nan, 0.5], nan_ok=True)
     assert (metrics.beta, metrics.beta_total) == (2, 3.25)
