@@ -1,6 +1,5 @@
 """Train IPPO on station assignment, then compare it with the baselines on unseen episodes."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -25,7 +24,7 @@ def main(
     seed: int = 0,
     out: Path | None = None,
     resume: bool = False,
-    steps: int | None = None,
+    steps: int = IPPOTraining.steps,
     episodes: int = 20,
 ) -> None:
     """Train IPPO. `edgegym train ippo --help` lists every other setting.
@@ -38,14 +37,20 @@ def main(
         seed: Seeds the initial weights and the training episodes.
         out: The run directory. The default is a name under runs/.
         resume: Continue from the last checkpoint in that directory.
-        steps: Updates, if not the default.
+        steps: The number of training steps.
         episodes: How many test episodes the final table uses.
     """
     config = IPPOTraining(
-        scenario=scenario, reward=reward, model=ActorCriticConfig(shared=not per_client)
+        scenario=scenario,
+        reward=reward,
+        model=ActorCriticConfig(shared=not per_client),
+        steps=steps,
+        device=device,
+        seed=seed,
+        out=out,
+        resume=resume,
     )
-    config = replace(config, device=device, seed=seed, out=out, resume=resume)
-    run = train(config if steps is None else replace(config, steps=steps))
+    run = train(config)
     if not is_main_process():
         return
 

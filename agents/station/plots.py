@@ -1,13 +1,21 @@
 """Plots α, β and γ of several station agents."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
+import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
 from edgegym.files import save_figure
 from edgegym.rendering import create_figure
 
+if TYPE_CHECKING:
+    from agents.evaluation.results import Results
+
+LEARNED_COLOR = "C1"
+BASELINE_COLOR = "C0"
+CLIPPED_HATCH = "//"
 LABELS = {
     "alpha": "α: channels / lower bound",
     "beta": "β: reallocation cost / departed weight",
@@ -15,32 +23,46 @@ LABELS = {
 }
 
 
-def save_ratios(results: Any, path: Path) -> None:
+def save_ratios(results: Results, path: Path) -> None:
     """Draw each ratio as its peak over rounds and as a ratio of totals.
 
     Args:
         results: The Results of a station evaluation without a sweep.
         path: A .png, .svg or .pdf file.
     """
-    summary, figure = results.summary(), create_figure(13, 7.5)
-    grid = figure.subplots(2, 3, sharey=True)
-    colors = ["C1" if agent.startswith("ippo") else "C0" for agent in summary.index]
-    for row, (suffix, form) in zip(grid, {"": "peak", "_total": "total"}.items(), strict=True):
-        for axes, (metric, label) in zip(row, LABELS.items(), strict=True):
-            means, errors = summary[metric + suffix], summary[f"{metric}{suffix}_ci"].fillna(0)
-            # Random agents are far worse than the rest, whose differences must stay visible.
-            limit = 1.6 * means.fillna(0).quantile(0.7) or 1
-            is_clipped = means + errors > 0.8 * limit
-            widths = means.fillna(0).clip(upper=0.8 * limit)
-            hatches = ["//" if flag else "" for flag in means > 0.8 * limit]
-            bars = axes.barh(
-                summary.index, widths, xerr=errors * ~is_clipped, color=colors, hatch=hatches
-            )
-            axes.bar_label(bars, [f"{x:.3g}".replace("nan", "undefined") for x in means], padding=3)
-            axes.set(xlabel=f"{form} {label}", xlim=(0, limit))
-    grid[0, 0].invert_yaxis()
-    keys = [Patch(color="C1", label="learned"), Patch(color="C0", label="baseline")]
-    keys.append(Patch(facecolor="white", edgecolor="k", hatch="//", label="bar clipped"))
+    summary = results.summary()
+    figure = create_figure(13, 7.5)
+    peak_row, total_row = figure.subplots(2, len(LABELS), sharey=True)
+    for column, (metric, label) in enumerate(LABELS.items()):
+        _draw_bars(peak_row[column], summary, metric, f"peak {label}")
+        _draw_bars(total_row[column], summary, f"{metric}_total", f"total {label}")
+    peak_row[0].invert_yaxis()
+    handles = [
+        Patch(color=LEARNED_COLOR, label="learned"),
+        Patch(color=BASELINE_COLOR, label="baseline"),
+        Patch(facecolor="white", edgecolor="k", hatch=CLIPPED_HATCH, label="bar clipped"),
+    ]
     title = "Lower is better. Error bars are 95% confidence intervals."
-    figure.legend(handles=keys, loc="outside lower center", ncols=3, frameon=False, title=title)
+    figure.legend(handles=handles, loc="outside lower center", ncols=3, frameon=False, title=title)
     save_figure(figure, path)
+
+
+def _draw_bars(axes: Axes, summary: pd.DataFrame, metric: str, label: str) -> None:
+    """Draw a bar for each agent's mean of metric."""
+    means = summary[metric]
+    errors = summary[f"{metric}_ci"].fillna(0)
+    # Random agents are far worse than the rest, whose differences must stay visible.
+    axis_limit = 1.6 * means.fillna(0).quantile(0.7) or 1
+    max_width = 0.8 * axis_limit  # The rest of the axis holds the bar's label.
+    bars = axes.barh(
+        summary.index,
+        means.fillna(0).clip(upper=max_width),
+        xerr=errors.mask(means + errors > max_width, 0),
+        color=[
+            LEARNED_COLOR if agent.startswith("ippo") else BASELINE_COLOR for agent in summary.index
+        ],
+        hatch=[CLIPPED_HATCH if mean > max_width else "" for mean in means],
+    )
+    bar_labels = ["undefined" if pd.isna(mean) else f"{mean:.3g}" for mean in means]
+    axes.bar_label(bars, bar_labels, padding=3)
+    axes.set(xlabel=label, xlim=(0, axis_limit))

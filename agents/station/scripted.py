@@ -7,6 +7,7 @@ import numpy as np
 from agents.seeds import Stream, make_rng
 from edgegym.validation import check_choice, check_count
 from station_gym.observation import Field, get_distances, get_last_station_flags
+from station_gym.state import IDLE
 
 Observations = Mapping[str, Mapping[str, np.ndarray]]
 
@@ -14,8 +15,8 @@ Observations = Mapping[str, Mapping[str, np.ndarray]]
 def stack_observations(observations: Observations) -> tuple[np.ndarray, np.ndarray]:
     """Return (n, size) observations and (n, m + 1) masks."""
     try:
-        rows = [one["observation"] for one in observations.values()]
-        masks = [one["action_mask"] for one in observations.values()]
+        rows = [observation["observation"] for observation in observations.values()]
+        masks = [observation["action_mask"] for observation in observations.values()]
     except AttributeError, IndexError, KeyError, TypeError:
         raise ValueError(
             'observations must map each client to {"observation": ..., "action_mask": ...}'
@@ -35,10 +36,12 @@ class ArrayAgent:
         seed: Seeds rng.
     """
 
+    episode = -1
+
     def __init__(self, seed: int = 0) -> None:
         check_count("seed", seed, 0)
         self.seed = seed
-        ArrayAgent.reset(self)
+        ArrayAgent.reset(self)  # A subclass's reset may need its own attributes.
 
     def reset(self, episode: int | None = None) -> None:
         """Start an episode with a new random stream.
@@ -46,8 +49,11 @@ class ArrayAgent:
         Args:
             episode: An index that selects the stream. The default is the previous index plus one.
         """
-        self.episode: int = getattr(self, "episode", -1) + 1 if episode is None else episode
-        self.rng = make_rng(Stream.DECISIONS, self.seed, *([self.episode] if self.episode else []))
+        self.episode = self.episode + 1 if episode is None else episode
+        if self.episode == 0:
+            self.rng = make_rng(Stream.DECISIONS, self.seed)
+        else:
+            self.rng = make_rng(Stream.DECISIONS, self.seed, self.episode)
 
     def act(self, observations: Observations) -> dict[str, int]:
         """Return an action for each client.
@@ -57,9 +63,8 @@ class ArrayAgent:
         """
         if not observations:
             return {}
-        return dict(
-            zip(observations, self.decide(*stack_observations(observations)).tolist(), strict=True)
-        )
+        rows, masks = stack_observations(observations)
+        return dict(zip(observations, self.decide(rows, masks).tolist(), strict=True))
 
     def decide(self, observations: np.ndarray, masks: np.ndarray) -> np.ndarray:
         """Return the (n,) actions of n clients.
@@ -84,12 +89,13 @@ class ScriptedAgent(ArrayAgent):
 
     def decide(self, observations: np.ndarray, masks: np.ndarray) -> np.ndarray:
         if self.name.startswith("random"):
-            return (masks * (1 + self.rng.random(masks.shape))).argmax(axis=1)
+            scores = 1 + self.rng.random(masks.shape)
+            return (masks * scores).argmax(axis=1)
+        nearest_stations = select_nearest_station(observations, masks)
         if self.name == "always":
-            return select_nearest_station(observations, masks)
-        left, has_uploaded = (
-            observations[:, Field.LEFT],
-            get_last_station_flags(observations).any(axis=1),
-        )
-        first_upload = ~has_uploaded & (self.rng.random(len(observations)) * left < 1)
-        return select_nearest_station(observations, masks) * (first_upload | (left == 1))
+            return nearest_stations
+        rounds_left = observations[:, Field.LEFT]
+        has_uploaded = get_last_station_flags(observations).any(axis=1)
+        # With probability 1 / w_left in each round, the first upload is uniform over w rounds.
+        is_first_upload = ~has_uploaded & (self.rng.random(len(observations)) * rounds_left < 1)
+        return np.where(is_first_upload | (rounds_left == 1), nearest_stations, IDLE)

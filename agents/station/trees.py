@@ -16,11 +16,15 @@ class Node(NamedTuple):
         return self._replace(phase=self.phase ^ (self.period // 2))
 
     def get_parent(self) -> Node:
-        return Node(self.channel, self.period // 2, self.phase % (self.period // 2))
+        period = self.period // 2
+        return Node(self.channel, period, self.phase % period)
 
     def contains_node(self, node: Node) -> bool:
-        inside = node.period >= self.period and node.phase % self.period == self.phase
-        return inside and node.channel == self.channel
+        return (
+            node.channel == self.channel
+            and node.period >= self.period
+            and node.phase % self.period == self.phase
+        )
 
 
 class Forest:
@@ -33,7 +37,7 @@ class Forest:
         # The maximal free nodes below the roots, by period. An unused root is free.
         self.holes: dict[int, set[Node]] = defaultdict(set)
         self._used_roots: dict[int, set[int]] = {}
-        self._with_free_roots: set[int] = set()
+        self._open_channels: set[int] = set()  # those with a free root
         self._channel_ids = count()
 
     def add_client(self, client: str, period: int) -> None:
@@ -43,7 +47,7 @@ class Forest:
             node = min(self.holes[max(levels)])
             self.holes[node.period].remove(node)
         else:
-            node = self._claim_root(self._select_fullest_channel(self._with_free_roots))
+            node = self._claim_root(self._select_fullest_channel(self._open_channels))
         while node.period < period:
             node = node._replace(period=2 * node.period)
             self.holes[node.period].add(node.get_sibling())
@@ -58,28 +62,31 @@ class Forest:
     def repack_channels(self) -> None:
         """Leave at most one hole per level, and at most one channel with free trees."""
         while levels := [level for level, holes in self.holes.items() if len(holes) > 1]:
-            holes = sorted(self.holes[max(levels)])
-            # Moves inside a channel are free, so they come first; else the lightest subtree moves.
-            pairs = [(a, b) for a, b in combinations(holes, 2) if a.channel == b.channel]
-            source = min(
-                pairs[0] if pairs else holes,
-                key=lambda hole: self._compute_load(hole.get_sibling()),
-            )
-            target = next(hole for hole in (pairs[0] if pairs else holes) if hole != source)
-            self.holes[target.period].remove(target)
-            self._move_subtree(source.get_sibling(), target)
-        while len(self._with_free_roots) > 1:
-            source_channel = min(self._with_free_roots, key=self._get_occupancy)
-            target = self._claim_root(
-                self._select_fullest_channel(self._with_free_roots - {source_channel})
-            )
-            roots = (
-                Node(source_channel, self.n_trees, phase)
-                for phase in sorted(self._used_roots[source_channel])
-            )
-            self._move_subtree(min(roots, key=self._compute_load), target)
+            self._merge_holes(max(levels))
+        while len(self._open_channels) > 1:
+            self._move_tree_from_emptiest_channel()
+
+    def _merge_holes(self, period: int) -> None:
+        """Move the sibling subtree of one hole into another hole of the same period."""
+        holes = sorted(self.holes[period])
+        # Moves inside a channel are free, so they come first; else the lightest subtree moves.
+        pairs = (pair for pair in combinations(holes, 2) if pair[0].channel == pair[1].channel)
+        candidates = next(pairs, holes)
+        source = min(candidates, key=lambda hole: self._compute_load(hole.get_sibling()))
+        target = next(hole for hole in candidates if hole != source)
+        self.holes[period].remove(target)
+        self._move_subtree(source.get_sibling(), target)
+
+    def _move_tree_from_emptiest_channel(self) -> None:
+        """Move its lightest tree to the fullest other channel that has a free root."""
+        source_channel = min(self._open_channels, key=self._get_occupancy)
+        target_channel = self._select_fullest_channel(self._open_channels - {source_channel})
+        phases = sorted(self._used_roots[source_channel])
+        roots = [Node(source_channel, self.n_trees, phase) for phase in phases]
+        self._move_subtree(min(roots, key=self._compute_load), self._claim_root(target_channel))
 
     def _get_occupancy(self, channel: int) -> tuple[int, int]:
+        """Return a sort key: the used roots, and then the channel's age."""
         return len(self._used_roots[channel]), -channel
 
     def _select_fullest_channel(self, channels: set[int]) -> int:
@@ -87,8 +94,9 @@ class Forest:
         if channels:
             return max(channels, key=self._get_occupancy)
         channel = next(self._channel_ids)
-        self.channels[channel], self._used_roots[channel] = set(), set()
-        self._with_free_roots.add(channel)
+        self.channels[channel] = set()
+        self._used_roots[channel] = set()
+        self._open_channels.add(channel)
         return channel
 
     def _claim_root(self, channel: int) -> Node:
@@ -96,7 +104,7 @@ class Forest:
         phase = next(phase for phase in count() if phase not in used)
         used.add(phase)
         if len(used) == self.n_trees:
-            self._with_free_roots.remove(channel)
+            self._open_channels.remove(channel)
         return Node(channel, self.n_trees, phase)
 
     def _free_node(self, node: Node) -> None:
@@ -107,10 +115,11 @@ class Forest:
             self.holes[node.period].add(node)
             return
         self._used_roots[node.channel].remove(node.phase)
-        self._with_free_roots.add(node.channel)
+        self._open_channels.add(node.channel)
         if not self._used_roots[node.channel]:
-            self._with_free_roots.remove(node.channel)
-            del self.channels[node.channel], self._used_roots[node.channel]
+            self._open_channels.remove(node.channel)
+            del self.channels[node.channel]
+            del self._used_roots[node.channel]
 
     def _list_clients(self, root: Node) -> list[str]:
         return [
@@ -133,7 +142,7 @@ class Forest:
             self.channels[target.channel].add(client)
             self.client_nodes[client] = translate_node(self.client_nodes[client])
         for holes in self.holes.values():
-            inside = {hole for hole in holes if source.contains_node(hole)}
-            holes -= inside
-            holes |= set(map(translate_node, inside))
+            moved_holes = {hole for hole in holes if source.contains_node(hole)}
+            holes -= moved_holes
+            holes |= set(map(translate_node, moved_holes))
         self._free_node(source)
