@@ -3,15 +3,18 @@
 from typing import Any
 
 import numpy as np
-from stable_baselines3.common.vec_env import VecEnv
+from gymnasium import Wrapper, spaces
+from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices
 
 
 class ArrayVecEnv(VecEnv):
     """A VecEnv over one batched simulator. Attributes are stored per env."""
 
-    native: Any
+    native: Any  # The vector env. A subclass narrows its type, and sets it before __init__.
 
-    def __init__(self, num_envs: int, observation_space: Any, action_space: Any) -> None:
+    def __init__(
+        self, num_envs: int, observation_space: spaces.Space, action_space: spaces.Space
+    ) -> None:
         self._env_attributes: list[dict[str, Any]] = [{} for _ in range(num_envs)]
         self.render_mode = self.native.render_mode
         super().__init__(num_envs, observation_space, action_space)
@@ -21,11 +24,13 @@ class ArrayVecEnv(VecEnv):
         """Return the (num_envs, n_actions) bool masks."""
         raise NotImplementedError
 
-    def get_env_attribute(self, name: str, env_index: int) -> Any:
+    def get_env_attribute(self, name: str, env_index: int) -> object:
         """Return an attribute of one env that set_attr has not set."""
         if name == "action_masks":
             return lambda: self.action_masks()[env_index]
-        return getattr(self if name in ("observation_space", "action_space") else self.native, name)
+        if name in ("observation_space", "action_space"):
+            return getattr(self, name)
+        return getattr(self.native, name)
 
     def step_async(self, actions: np.ndarray) -> None:
         self._actions = actions
@@ -36,7 +41,7 @@ class ArrayVecEnv(VecEnv):
     def get_images(self) -> list[np.ndarray | None]:
         return list(self.native.render())
 
-    def get_attr(self, attr_name: str, indices: Any = None) -> list[Any]:
+    def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
         return [
             self._env_attributes[index][attr_name]
             if attr_name in self._env_attributes[index]
@@ -44,15 +49,20 @@ class ArrayVecEnv(VecEnv):
             for index in self._get_indices(indices)
         ]
 
-    def set_attr(self, attr_name: str, value: Any, indices: Any = None) -> None:
+    def set_attr(self, attr_name: str, value: object, indices: VecEnvIndices = None) -> None:
         self.native.check_attribute_is_settable(attr_name)
         for index in self._get_indices(indices):
             self._env_attributes[index][attr_name] = value
 
-    def env_method(self, method_name: str, *args: Any, indices: Any = None, **kwargs: Any) -> Any:
+    def env_method(
+        self, method_name: str, *args: object, indices: VecEnvIndices = None, **kwargs: object
+    ) -> list[Any]:
         if method_name == "action_masks" and indices is None:
-            return self.action_masks()
+            # The rows stay in one array, since MaskablePPO only stacks them.
+            return self.action_masks()  # type: ignore[return-value]
         return [method(*args, **kwargs) for method in self.get_attr(method_name, indices)]
 
-    def env_is_wrapped(self, wrapper_class: type, indices: Any = None) -> list[bool]:
+    def env_is_wrapped(
+        self, wrapper_class: type[Wrapper], indices: VecEnvIndices = None
+    ) -> list[bool]:
         return [False for _ in self._get_indices(indices)]

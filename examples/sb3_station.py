@@ -1,7 +1,5 @@
 """Train one MaskablePPO policy for all clients of the station env. Needs the sb3 extra."""
 
-from typing import Any
-
 import numpy as np
 import tyro
 from sb3_contrib import MaskablePPO
@@ -11,28 +9,40 @@ import agents
 from agents.station.scripted import ArrayAgent
 from station_gym.sb3 import OccupiedSlotBuffer, StationVecEnv
 
+ROUNDS_PER_UPDATE = 64
+
 
 class SB3StationAgent(ArrayAgent):
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: MaskablePPO, normalizer: VecNormalize) -> None:
         super().__init__(seed=0)
         self.model = model
+        self.normalizer = normalizer
 
     def decide(self, observations: np.ndarray, masks: np.ndarray) -> np.ndarray:
-        return self.model.predict(
-            self.model.env.normalize_obs(observations), action_masks=masks > 0
-        )[0]
+        normalized = self.normalizer.normalize_obs(observations)
+        actions, _ = self.model.predict(normalized, action_masks=masks > 0)
+        return actions
 
 
 def main(scenario: str = "mobile", updates: int = 100, seed: int = 0, episodes: int = 5) -> None:
     """Each update learns from 64 rounds of 400 clients."""
     envs = VecNormalize(StationVecEnv(4, scenario=scenario))
-    settings: dict[str, Any] = {"n_steps": 64, "batch_size": 1600, "n_epochs": 2, "gae_lambda": 0.8}
-    settings["rollout_buffer_class"] = OccupiedSlotBuffer  # Empty slots stay out of the loss.
-    model = MaskablePPO("MlpPolicy", envs, learning_rate=2e-3, seed=seed, verbose=1, **settings)
-    model.learn(updates * 64 * envs.num_envs, log_interval=10)
+    model = MaskablePPO(
+        "MlpPolicy",
+        envs,
+        learning_rate=2e-3,
+        n_steps=ROUNDS_PER_UPDATE,
+        batch_size=1600,
+        n_epochs=2,
+        gae_lambda=0.8,
+        rollout_buffer_class=OccupiedSlotBuffer,  # Empty slots stay out of the loss.
+        seed=seed,
+        verbose=1,
+    )
+    model.learn(updates * ROUNDS_PER_UPDATE * envs.num_envs, log_interval=10)
 
     agents_by_label = {
-        "maskable-ppo": SB3StationAgent(model),
+        "maskable-ppo": SB3StationAgent(model, envs),
         "random": "random-station",
         "deadline": "deadline",
     }

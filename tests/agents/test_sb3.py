@@ -4,7 +4,8 @@ import pytest
 import torch
 from sb3_contrib import MaskablePPO
 from stable_baselines3 import PPO
-from stable_baselines3.common.vec_env import DummyVecEnv
+from stable_baselines3.common.monitor import load_results
+from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor
 
 import agents
 from agents.dsam.model import DSAM, DSAMModelConfig
@@ -63,12 +64,11 @@ def test_a_model_without_masks_has_its_illegal_actions_counted():
     "options", [{"scenario": "uniform"}, {"departure_rate": 0.1, "max_cycles": 12}]
 )
 def test_station_vec_env_distinguishes_departure_from_truncation(options):
-    env, native = (
-        StationVecEnv(2, n_clients=6, **options),
-        StationVectorEnv(2, n_clients=6, **options),
-    )
+    env = StationVecEnv(2, n_clients=6, **options)
+    native = StationVectorEnv(2, n_clients=6, **options)
     env.seed(3)
-    observations, step = env.reset(), native.reset(3)
+    observations = env.reset()
+    step = native.reset(3)
     for _ in range(30):
         assert (observations == step.observations.reshape(12, -1)).all()
         assert env.action_masks().any(1).all()
@@ -82,6 +82,50 @@ def test_station_vec_env_distinguishes_departure_from_truncation(options):
             assert infos[slot].get("TimeLimit.truncated", False) == (native.truncated and not left)
         assert not done[~present].any()
         step = native.reset() if native.truncated else step
+
+
+def list_stay_lengths(env):
+    """Return the rounds that each client of the running simulations spends in its slot."""
+    lengths = []
+    for trace in env.native.simulator.traces:
+        departures = trace.clients["departure"].clip(max=trace.last_round)
+        lengths += (departures - trace.clients["arrival"]).tolist()
+    return lengths
+
+
+def test_vec_monitor_reports_each_clients_stay(tmp_path):
+    env = StationVecEnv(2, n_clients=6, scenario="uniform")
+    monitor = VecMonitor(env, str(tmp_path / "monitor.csv"))
+    monitor.seed(0)
+    monitor.reset()
+    expected_lengths = []
+    episodes = []
+    total_reward = 0.0
+    for _ in range(2):
+        expected_lengths += list_stay_lengths(env)
+        for _ in range(env.native.simulator.last_round):
+            _, rewards, _, infos = monitor.step(np.ones(12, int))
+            episodes += [info["episode"] for info in infos if "episode" in info]
+            total_reward += rewards.sum()
+    monitor.close()
+    assert sorted(episode["l"] for episode in episodes) == sorted(expected_lengths)
+    assert sorted(load_results(str(tmp_path))["l"]) == sorted(expected_lengths)
+    assert sum(episode["r"] for episode in episodes) == pytest.approx(total_reward, rel=1e-5)
+
+
+def test_simulation_that_ends_early_has_only_empty_slots():
+    env = StationVecEnv(6, n_clients=520, n_stations=1, scenario="poisson", arrival_gap=1.97)
+    env.seed(0)
+    observations = env.reset()
+    assert {trace.last_round for trace in env.native.simulator.traces} == {1024, 1040}
+    expected_count = sum(list_stay_lengths(env))
+    mask_count = 0
+    observation_count = 0
+    for _ in range(1040):
+        mask_count += env.action_masks()[:, 1].sum()
+        observation_count += observations.any(axis=1).sum()
+        observations = env.step(np.zeros(env.num_envs, int))[0]
+    assert mask_count == observation_count == expected_count
 
 
 def test_maskable_ppo_on_stations_repeats_with_a_seed():
