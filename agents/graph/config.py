@@ -10,15 +10,18 @@ import torch
 
 from agents.graph.model import FEATURE_VERSION, GraphModelConfig, GraphPolicy
 from agents.reinforce.config import ReinforceConfig
-from agents.reinforce.fused_learner import FusedLearner, create_env_tasks
+from agents.reinforce.fused_learner import FusedLearner, TaskGenerator, create_env_tasks
 from agents.reinforce.policy import PolicyAgent, load_policy_agent
 from agents.training.checkpoints import Checkpoint
 from agents.training.config import Hidden
 from eua_gym import Instance, RandomCityGenerator, UtilizationObjective
 from eua_gym.core.objectives import Objective
 
-GENERATOR_VERSION = 2
+GENERATOR_VERSION = 3
 MIN_USER_COUNT = 100  # Smaller instances would otherwise dominate the gradient.
+PAPER_UTILIZATION_WEIGHT = 0.5
+# For each generator version, the share of tasks with the paper's weight.
+PAPER_WEIGHT_PROBABILITIES = {1: 0.65, 2: 0.65, 3: 0.75}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +39,7 @@ class GraphTraining(ReinforceConfig):
     feature_version: Hidden = None
     """The version of the network's inputs. A resumed run keeps its own."""
     generator_version: Hidden = None
-    """The version of the random cities. A resumed run keeps its own."""
+    """The version of the random cities and weights. A resumed run keeps its own."""
     steps: int = 800
     learning_rate: float = 2e-3
     max_gradient_norm: float = 0.1
@@ -59,23 +62,38 @@ class GraphTraining(ReinforceConfig):
         return ReinforceConfig.resolve_defaults(self.fill_unset(versions), device)
 
     def build_learner(self, device: torch.device) -> FusedLearner:
-        env_tasks, cities = create_env_tasks(self), RandomCityGenerator(self.generator_version)
-        # Version 1 applied the options to validation only, and a resumed run must continue so.
-        options = set(self.get_env_options()) if self.generator_version > 1 else set()
-        objective_options = options & {"objective", "utilization_weight"}
-        uses_env = bool(options - objective_options) or (
-            self.env != GraphTraining.env and self.generator_version > 1
-        )
-        fixed_objective = self.make_simulator().objective if objective_options else None
-
-        def sample_task(rng: np.random.Generator) -> tuple[Instance, Objective]:
-            instance = env_tasks(rng)[0] if uses_env else cities(rng)
-            weight = 0.5 if rng.random() < 0.65 else float(np.clip(rng.uniform(-0.1, 1.05), 0, 1))
-            return instance, fixed_objective or UtilizationObjective(weight)
-
+        tasks = self._create_tasks()
         model = GraphPolicy(self.model, self.feature_version)
         min_user_count = MIN_USER_COUNT if self.generator_version > 1 else 1
-        return FusedLearner(self, model, device, sample_task, min_user_count)
+        return FusedLearner(self, model, device, tasks, min_user_count)
+
+    def _create_tasks(self) -> TaskGenerator:
+        env_tasks = create_env_tasks(self)
+        cities = RandomCityGenerator(self.generator_version)
+        uses_env_instances = False
+        fixed_objective = None
+        # Version 1 applied the options to validation only, and a resumed run must continue so.
+        if self.generator_version > 1:
+            options = set(self.get_env_options())
+            objective_options = options & {"objective", "utilization_weight"}
+            instance_options = options - objective_options
+            uses_env_instances = bool(instance_options) or self.env != GraphTraining.env
+            if objective_options:
+                fixed_objective = self.make_simulator().objective
+
+        def sample_task(rng: np.random.Generator) -> tuple[Instance, Objective]:
+            instance = env_tasks(rng)[0] if uses_env_instances else cities(rng)
+            weight = _sample_utilization_weight(rng, self.generator_version)
+            return instance, fixed_objective or UtilizationObjective(weight)
+
+        return sample_task
+
+
+def _sample_utilization_weight(rng: np.random.Generator, generator_version: int) -> float:
+    if rng.random() < PAPER_WEIGHT_PROBABILITIES[generator_version]:
+        return PAPER_UTILIZATION_WEIGHT
+    # Clipping gives exactly 0 and exactly 1 a positive probability.
+    return float(np.clip(rng.uniform(-0.1, 1.05), 0, 1))
 
 
 def build_agent(checkpoint: Checkpoint) -> Callable[..., PolicyAgent]:
