@@ -4,12 +4,22 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from eua_gym.io.columns import ColumnFile
+from eua_gym.core.instance import RADIUS_COLUMN
+from eua_gym.io.columns import DEGREE_AXES, MAX_DEGREES, PLANE_AXES, ColumnFile
 
 EARTH_RADIUS = 6_371_000
 # Within this distance of the center, the equidistant projection errs by under 0.005%.
 MAX_LOCAL_DISTANCE = 100_000
-DEGREE_AXES, PLANE_AXES = ("longitude", "latitude"), ("x", "y")
+# A point near the center's antipode projects to infinity. These bounds keep it finite.
+MAX_COORDINATE = 1e14
+MAX_SCALE = 1e6
+# The point along a radius whose scale stands for the mean. Above 0.5, discs err on the small side.
+INWARD_FRACTION = 0.55
+
+# Coordinates that are all multiples of this step are taken to be meters.
+PLANE_COORDINATE_STEP = 0.25
+MIN_RADIUS_IN_METERS = 50  # A radius this large beside many decimals suggests degrees.
+MIN_SWAPPED_DISTANCE_IN_RADII = 100
 
 
 class Projection:
@@ -22,6 +32,7 @@ class Projection:
     def __init__(self, servers: np.ndarray) -> None:
         import pyproj
 
+        # Unwrap the longitudes around the first, in case the region spans the antimeridian.
         longitudes = servers[0, 0] + (servers[:, 0] - servers[0, 0] + 180) % 360 - 180
         center = {"lon_0": np.median(longitudes), "lat_0": np.median(servers[:, 1])}
         self._plane = pyproj.Proj(proj="aeqd", ellps="WGS84", **center)
@@ -33,23 +44,25 @@ class Projection:
     def project(self, points: np.ndarray) -> np.ndarray:
         """Return (n, 2) x and y of points (n, 2), longitude and latitude."""
         plane = np.column_stack(self._plane(points[:, 0], points[:, 1]))
-        return np.nan_to_num(plane, nan=1e14).clip(-1e14, 1e14)
+        return np.nan_to_num(plane, nan=MAX_COORDINATE).clip(-MAX_COORDINATE, MAX_COORDINATE)
 
     def scale_radii(self, radii: np.ndarray) -> np.ndarray:
         """Return the (n_servers,) radii on the plane, given those in meters."""
         if self.is_local:
             return radii
-        scale = np.ravel(self._plane.get_factors(*self._servers.T).meridional_scale).clip(max=1e6)
+        factors = self._plane.get_factors(*self._servers.T)
+        scale = np.ravel(factors.meridional_scale).clip(max=MAX_SCALE)
         # The scale falls toward the center, so use its mean along the inward radius.
         gradient = np.sqrt(np.maximum(scale - 1, 0)) / EARTH_RADIUS
-        return radii * scale / (1 + 0.55 * gradient * radii)
+        return radii * scale / (1 + INWARD_FRACTION * gradient * radii)
 
 
 def compute_geodesic_distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Return the (n,) meters between first and second, both (n, 2) longitude and latitude."""
     import pyproj
 
-    return np.ravel(pyproj.Geod(ellps="WGS84").inv(*first.T, *second.T)[2])
+    _, _, distances = pyproj.Geod(ellps="WGS84").inv(*first.T, *second.T)
+    return np.ravel(distances)
 
 
 def select_axes(
@@ -77,11 +90,16 @@ def check_not_degrees(file: ColumnFile, points: np.ndarray, max_radius: float) -
     """Raise if points (n, 2), from the x and y columns of all files, may be degrees."""
     column = file.find_column("x")
     assert column is not None
-    limits, spread = np.sort(abs(points).max(axis=0)), np.ptp(points, axis=0).max()
-    if column.unit or (limits > (90, 180)).any() or not (points % 0.25).any():
+    smaller_bound, larger_bound = np.sort(abs(points).max(axis=0))
+    is_in_range = (
+        smaller_bound <= MAX_DEGREES["latitude"] and larger_bound <= MAX_DEGREES["longitude"]
+    )
+    if column.unit or not is_in_range or not (points % PLANE_COORDINATE_STEP).any():
         return
-    has_many_decimals = (abs(points * 100 - (points * 100).round()) > 1e-6).any()
-    if max_radius > spread or (has_many_decimals and max_radius >= 50):
+    spread = np.ptp(points, axis=0).max()
+    hundredths = points * 100
+    has_many_decimals = (abs(hundredths - hundredths.round()) > 1e-6).any()
+    if max_radius > spread or (has_many_decimals and max_radius >= MIN_RADIUS_IN_METERS):
         raise file.sheet.make_error(
             "x and y look like degrees, and would be read as meters; pass --coordinates degrees "
             "(x is the longitude) or --coordinates meters (in Python: coordinates=)",
@@ -97,10 +115,18 @@ def check_not_swapped(
 
     points and swapped are (n_rows, 2), on the plane.
     """
-    low, high = servers[:, :2].min(axis=0), servers[:, :2].max(axis=0)
-    gap, swapped_gap = (np.maximum(low - p, p - high).max(axis=1) for p in (points, swapped))
-    radius, column = servers[:, 2].max(), file.find_column(axis)
+    column = file.find_column(axis)
     assert column is not None
-    is_swapped = (gap > 100 * radius + (high - low).max()) & (swapped_gap <= radius)
+    low = servers[:, :2].min(axis=0)
+    high = servers[:, :2].max(axis=0)
+    radius = servers[:, RADIUS_COLUMN].max()
+
+    def compute_box_distances(rows: np.ndarray) -> np.ndarray:
+        """Return the largest distance along an axis from each row to the servers' bounding box."""
+        return np.maximum(low - rows, rows - high).max(axis=1)
+
+    far_distance = MIN_SWAPPED_DISTANCE_IN_RADII * radius + (high - low).max()
+    is_far = compute_box_distances(points) > far_distance
+    is_swapped = is_far & (compute_box_distances(swapped) <= radius)
     problem = "the coordinates seem swapped: only with its axes exchanged is this row near a server"
     file.sheet.check_rows(is_swapped, column.position, problem)

@@ -4,57 +4,77 @@ import json
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 
 from edgegym.files import write_atomically
 from edgegym.tables import unescape_text, write_table
 from eua_gym.core.explanation import compute_server_loads, explain_unserved
-from eua_gym.core.instance import MAX_USERS
+from eua_gym.core.instance import MAX_USERS, Instance
 from eua_gym.core.rules import CLOUD
-from eua_gym.io.columns import parse_title
 from eua_gym.io.projection import compute_geodesic_distances
 from eua_gym.io.sheets import read_sheet
+from eua_gym.io.titles import MAX_TITLE_LENGTH, parse_title
 
 REMOVED_SERVER = CLOUD - 1
 ALLOCATION_HEADER = ("user", "server", "reason", "distance_m")
 SERVER_HEADER = ("server", "users", "limiting_resource", "limiting_load_percent")
+_PREVIOUS_COLUMNS = ("user", "server")
 
 
-def check_output_path(tables: Any, path: Path, header: Sequence[str]) -> None:
+class ReportSource(Protocol):
+    """The part of Tables that a report reads. Tables imports this module."""
+
+    server_ids: list[str]
+    user_ids: list[str]
+    resource_names: tuple[str, ...]
+    server_costs: np.ndarray | None
+    degrees: dict[str, np.ndarray]
+
+    def instance(self) -> Instance: ...
+
+
+def _read_workbook_titles(path: Path) -> tuple[object, ...]:
+    """Return the first row of a workbook that has one worksheet, or else ()."""
+    import openpyxl
+
+    try:
+        book = openpyxl.load_workbook(path, read_only=True)
+    except zipfile.BadZipFile, KeyError, OSError:
+        return ()
+    has_one_worksheet = len(book.sheetnames) == 1 and book.worksheets
+    titles = next(book.worksheets[0].values, ()) if has_one_worksheet else ()
+    book.close()
+    return titles
+
+
+def check_output_path(tables: ReportSource, path: Path, header: Sequence[str]) -> None:
     """Raise unless a report that starts with header can be written to path without data loss."""
     suffix = path.suffix.lower()
     if suffix == ".geojson" and not tables.degrees:
         raise ValueError(f"{path}: GeoJSON requires input files with latitude and longitude")
     if suffix != ".xlsx" or not path.exists() or not path.stat().st_size:
         return
-    import openpyxl
-
-    titles: tuple[Any, ...] = ()
-    try:
-        book = openpyxl.load_workbook(path, read_only=True)
-    except zipfile.BadZipFile, KeyError, OSError:
-        pass
-    else:
-        if len(book.sheetnames) == 1 and book.worksheets:
-            titles = next(book.worksheets[0].values, ())
-        book.close()
-    # An allocation that release 0.1.0 wrote has only the first two columns.
-    if titles not in (tuple(header), ALLOCATION_HEADER[:2]):
+    # An allocation that release 0.1.0 wrote has only the user and the server.
+    if _read_workbook_titles(path) not in (tuple(header), _PREVIOUS_COLUMNS):
         raise FileExistsError(
             f"{path} is a workbook with other content, which would be lost: choose another name"
         )
 
 
-def get_server_header(tables: Any) -> tuple[str, ...]:
+def get_server_header(tables: ReportSource) -> tuple[str, ...]:
     costs = () if tables.server_costs is None else ("cost",)
     amounts = (f"{name}_{kind}" for name in tables.resource_names for kind in ("load", "capacity"))
     return (*SERVER_HEADER, *costs, *amounts)
 
 
 def _write_report(
-    tables: Any, path: Path, role: str, header: Sequence[str], columns: Sequence[Sequence[Any]]
+    tables: ReportSource,
+    path: Path,
+    role: str,
+    header: Sequence[str],
+    columns: Sequence[Sequence[object]],
 ) -> None:
     check_output_path(tables, path, header)
     rows = zip(*columns, strict=True)
@@ -65,68 +85,84 @@ def _write_report(
         {
             "type": "Feature",
             "geometry": {"type": "Point", "coordinates": point},
-            "properties": {k: None if v == "" else v for k, v in zip(header, row, strict=True)},
+            "properties": {
+                title: None if cell == "" else cell for title, cell in zip(header, row, strict=True)
+            },
         }
         for point, row in zip(tables.degrees[role].tolist(), rows, strict=True)
     ]
     write_atomically(path, json.dumps({"type": "FeatureCollection", "features": features}))
 
 
-def write_allocation(tables: Any, path: Path, allocation: np.ndarray) -> None:
+def write_allocation(tables: ReportSource, path: Path, allocation: np.ndarray) -> None:
     """Write the report of Tables.write_allocation for allocation (n_users,)."""
     instance = tables.instance()
-    reasons, indices = explain_unserved(instance, allocation), allocation.tolist()
+    reasons = explain_unserved(instance, allocation)
     if tables.degrees:
         sites = tables.degrees["server"][allocation]
         meters = compute_geodesic_distances(tables.degrees["user"], sites)
     else:
         meters = instance.compute_distances(allocation)
-    servers = ["" if index == CLOUD else tables.server_ids[index] for index in indices]
-    pairs = zip(indices, meters.round(2).tolist(), strict=True)
-    distances = ["" if index == CLOUD else distance for index, distance in pairs]
+    server_indices = allocation.tolist()
+    servers = ["" if server == CLOUD else tables.server_ids[server] for server in server_indices]
+    distances = [
+        "" if server == CLOUD else distance
+        for server, distance in zip(server_indices, meters.round(2).tolist(), strict=True)
+    ]
     columns = (tables.user_ids, servers, reasons, distances)
     _write_report(tables, path, "user", ALLOCATION_HEADER, columns)
 
 
-def write_server_report(tables: Any, path: Path, allocation: np.ndarray) -> None:
+def write_server_report(tables: ReportSource, path: Path, allocation: np.ndarray) -> None:
     """Write the report of Tables.write_server_report for allocation (n_users,)."""
     instance = tables.instance()
-    load, user_counts, shares = compute_server_loads(instance, allocation)
-    pairs = zip(shares.argmax(axis=1), shares.any(axis=1), strict=True)
-    limiting = [tables.resource_names[k] if is_loaded else "" for k, is_loaded in pairs]
-    percentages = (100 * shares.max(axis=1)).round(2).tolist()
-    columns = [tables.server_ids, user_counts.tolist(), limiting, percentages]
+    load, user_counts, load_shares = compute_server_loads(instance, allocation)
+    fullest_resources = load_shares.argmax(axis=1)
+    limiting_names = [
+        tables.resource_names[resource] if is_loaded else ""
+        for resource, is_loaded in zip(fullest_resources, load_shares.any(axis=1), strict=True)
+    ]
+    percentages = (100 * load_shares.max(axis=1)).round(2).tolist()
+    columns = [tables.server_ids, user_counts.tolist(), limiting_names, percentages]
     if tables.server_costs is not None:
         columns.append(tables.server_costs.tolist())
-    for used, capacity in zip(load.T, instance.capacities.T, strict=True):
-        columns += [[float(f"{amount:.12g}") for amount in used], capacity.tolist()]
+    for amounts, capacities in zip(load.T, instance.capacities.T, strict=True):
+        columns.append([float(f"{amount:.12g}") for amount in amounts])  # Hides rounding errors.
+        columns.append(capacities.tolist())
     _write_report(tables, path, "server", get_server_header(tables), columns)
 
 
-def read_previous(tables: Any, path: Path) -> np.ndarray:
+def _parse_previous_titles(titles: list[str]) -> list[str]:
+    """Return each title's lowercase words without a final "id": "User ID" becomes "user"."""
+    columns = (parse_title(0, title[:MAX_TITLE_LENGTH]) for title in titles)
+    return [" ".join(column.words).removesuffix(" id") for column in columns]
+
+
+def _is_previous_header(titles: list[str]) -> bool:
+    return any(name in _PREVIOUS_COLUMNS for name in _parse_previous_titles(titles))
+
+
+def _find_index(indices: dict[str, int], name: str) -> int | None:
+    """Look up an id as it is, and then without the escape that write_table may have added."""
+    return indices.get(name, indices.get(unescape_text(name)))
+
+
+def read_previous(tables: ReportSource, path: Path) -> np.ndarray:
     """Return the (n_users,) result of Tables.read_previous."""
-
-    def get_names(titles: list[str]) -> list[str]:
-        return [" ".join(parse_title(0, title[:200]).words).removesuffix(" id") for title in titles]
-
-    sheet = read_sheet(
-        path,
-        lambda row: bool({"user", "server"} & set(get_names(row))),
-        "user and server",
-        MAX_USERS,
-    )
-    names = get_names(sheet.header)
-    for name in {"user", "server"} - set(names):
-        raise sheet.make_error(f"the header has no column {name!r}", len(names) - 1)
-    users, servers = sheet.parse_ids(names.index("user")), sheet.get_cells(names.index("server"))
+    sheet = read_sheet(path, _is_previous_header, "user and server", MAX_USERS)
+    names = _parse_previous_titles(sheet.header)
+    missing_names = [name for name in _PREVIOUS_COLUMNS if name not in names]
+    if missing_names:
+        raise sheet.make_error(f"the header has no column {missing_names[0]!r}", len(names) - 1)
+    user_ids = sheet.parse_ids(names.index("user"))
+    server_ids = sheet.get_texts(names.index("server"))
     user_indices = {name: index for index, name in enumerate(tables.user_ids)}
     server_indices = {name: index for index, name in enumerate(tables.server_ids)} | {"": CLOUD}
 
-    def find_index(indices: dict[str, int], name: str) -> int:
-        return indices.get(name, indices.get(unescape_text(name), REMOVED_SERVER))
-
     previous = np.full(len(tables.user_ids), CLOUD)
-    for user, server in zip(users, servers, strict=True):
-        if (index := find_index(user_indices, user)) >= 0:
-            previous[index] = find_index(server_indices, str(server).strip())
+    for user_id, server_id in zip(user_ids, server_ids, strict=True):
+        user = _find_index(user_indices, user_id)
+        if user is not None:
+            server = _find_index(server_indices, server_id)
+            previous[user] = REMOVED_SERVER if server is None else server
     return previous

@@ -1,16 +1,15 @@
 """Reads the servers and users files into arrays."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from edgegym.validation import check_choice, check_number, validate_table
 from eua_gym.core.instance import (
-    MAX_RESOURCES,
     MAX_SERVERS,
     MAX_USERS,
     RADIUS_COLUMN,
@@ -20,13 +19,13 @@ from eua_gym.core.instance import (
     Instance,
 )
 from eua_gym.io import projection, reports
-from eua_gym.io.columns import ColumnFile
-from eua_gym.io.units import get_conversion_factor
+from eua_gym.io.columns import MAX_DEGREES, ColumnFile
+from eua_gym.io.ids import read_ids
+from eua_gym.io.resources import Amounts, read_resources
 
 DEFAULT_RADIUS = 150.0
-DEFAULT_AMOUNTS = {"server": (35.0, 35.0, 35.0, 35.0), "user": (2.0, 3.0, 3.0, 4.0)}
-AMOUNT_OPTIONS = {"server": "capacity", "user": "demand"}
-type Amounts = float | Sequence[float] | None
+# A server is an outlier beyond this many median distances from the median, plus a local region.
+OUTLIER_DISTANCE_FACTOR = 10
 
 
 @dataclass
@@ -46,7 +45,7 @@ class Tables:
     """
 
     servers: np.ndarray
-    users: Any
+    users: np.ndarray | None
     server_ids: list[str] = field(default_factory=list)
     user_ids: list[str] = field(default_factory=list)
     resource_names: tuple[str, ...] = STANDARD_RESOURCES
@@ -57,7 +56,8 @@ class Tables:
 
     def instance(self) -> Instance:
         """Return the users and servers as an instance."""
-        return Instance(self.users, self.servers, self.server_costs)
+        # Instance raises ValueError if users is None.
+        return Instance(self.users, self.servers, self.server_costs)  # type: ignore[arg-type]
 
     def write_allocation(self, path: str | Path, allocation: np.ndarray) -> None:
         """Write a row per user with its server and distance, or the reason that it is unserved.
@@ -89,8 +89,8 @@ class Tables:
 
 
 def read_tables(
-    servers: Any,
-    users: Any = None,
+    servers: str | os.PathLike[str] | ArrayLike,
+    users: str | os.PathLike[str] | ArrayLike | None = None,
     *,
     radius: float | None = None,
     capacity: Amounts = None,
@@ -116,24 +116,35 @@ def read_tables(
     """
     mapping = normalize_mapping(columns)
     check_choice("decimal", decimal, (None, ".", ","))
-    sources: dict[str, Any] = {}
-    for role, source, names, limit in (
-        ("server", servers, SERVER_COLUMNS, MAX_SERVERS),
-        ("user", users, USER_COLUMNS, MAX_USERS),
-    ):
+
+    def open_source(
+        role: str, source: object, array_columns: tuple[str, ...], max_rows: int
+    ) -> ColumnFile | np.ndarray:
         if isinstance(source, str | os.PathLike):
-            sources[role] = ColumnFile.read(Path(source), role, limit, mapping, decimal)
-        elif source is not None or role == "server":
-            sources[role] = validate_table(f"{role}s", source, names, limit)
-    return build_tables(sources, radius, capacity, demand, coordinates, mapping)
+            return ColumnFile.read(Path(source), role, max_rows, mapping, decimal)
+        return validate_table(f"{role}s", source, array_columns, max_rows)
+
+    sources = {"server": open_source("server", servers, SERVER_COLUMNS, MAX_SERVERS)}
+    if users is not None:
+        sources["user"] = open_source("user", users, USER_COLUMNS, MAX_USERS)
+    return build_tables(
+        sources,
+        radius=radius,
+        capacity=capacity,
+        demand=demand,
+        coordinates=coordinates,
+        mapping=mapping,
+    )
 
 
 def normalize_mapping(columns: Mapping[str, str] | None) -> dict[str, str]:
+    """Return the option `columns` with lowercase titles, as ColumnFile takes it."""
     return {title.strip().lower(): name for title, name in (columns or {}).items()}
 
 
 def build_tables(
-    sources: dict[str, Any],
+    sources: Mapping[str, ColumnFile | np.ndarray],
+    *,
     radius: float | None,
     capacity: Amounts,
     demand: Amounts,
@@ -141,171 +152,136 @@ def build_tables(
     mapping: Mapping[str, str],
     read_user_ids: bool = True,
 ) -> Tables:
-    """Assemble Tables from a ColumnFile or a validated array per role."""
+    """Assemble Tables from a file or a validated array per role: "server", then "user" if any."""
     check_choice("coordinates", coordinates, (None, "degrees", "meters"))
-    files = {role: file for role, file in sources.items() if isinstance(file, ColumnFile)}
+    files = {role: source for role, source in sources.items() if isinstance(source, ColumnFile)}
+    arrays = {role: source for role, source in sources.items() if isinstance(source, np.ndarray)}
+    has_array = bool(arrays)
+    _check_mapping(files, mapping)
+    server_file = files.get("server")
+    is_radius_defaulted = (
+        radius is None and server_file is not None and not server_file.has_columns("radius")
+    )
+
+    defaults_applied: list[str] = []
+    radii = _read_radii(sources["server"], radius, defaults_applied)
+    resource_names, amounts = read_resources(files, capacity, demand, defaults_applied)
+    for role, file in files.items():
+        positions = np.zeros((len(file.sheet.rows), 2))  # _read_positions fills them in.
+        geometry = [positions, radii] if role == "server" else [positions]
+        arrays[role] = np.column_stack([*geometry, *amounts[role]])
+    degrees = _read_positions(arrays, files, coordinates, has_array) if files else {}
+    server_costs = None
+    if server_file is not None and (cost_column := server_file.find_column("cost")):
+        server_costs = server_file.read_values(cost_column)
+
+    ids = {role: [str(index) for index in range(len(array))] for role, array in arrays.items()}
+    unread_columns = []
+    for role, file in files.items():
+        file.check_unread_columns(is_radius_defaulted and role == "server")
+        if role == "server" or read_user_ids:
+            ids[role], inferred_title = read_ids(file)
+            if inferred_title:
+                defaults_applied.append(f"{role} ids are in {inferred_title!r}")
+        filename = file.sheet.path.name
+        unread_columns += [f"{title} ({filename})" for title in file.list_unread_titles()]
+    return Tables(
+        servers=arrays["server"],
+        users=arrays.get("user"),
+        server_ids=ids["server"],
+        user_ids=ids.get("user", []),
+        resource_names=resource_names,
+        server_costs=server_costs,
+        degrees=degrees,
+        defaults_applied=defaults_applied,
+        unread_columns=unread_columns,
+    )
+
+
+def _check_mapping(files: Mapping[str, ColumnFile], mapping: Mapping[str, str]) -> None:
     titles = {column.title.lower() for file in files.values() for column in file.columns}
-    for title in mapping.keys() - titles:
-        raise ValueError(f"--column maps {title!r}, but no file has a column with that title")
-    tables = Tables(sources["server"], sources.get("user"))
-    is_radius_defaulted = radius is None and "server" in files
-    if "server" in files:
-        is_radius_defaulted &= not files["server"].has_columns("radius")
-    radii = _read_radii(tables, files.get("server"), radius)
-    amounts = _read_resources(tables, files, {"server": capacity, "user": demand})
-    for role, values in amounts.items():
-        prefix = [0, 0, radii] if role == "server" else [0, 0]
-        setattr(tables, f"{role}s", np.column_stack(np.broadcast_arrays(*prefix, *values)))
-    _read_positions(tables, files, coordinates, has_array=len(files) < len(sources))
-    if "server" in files and (column := files["server"].find_column("cost")):
-        tables.server_costs = files["server"].read_values(column)
-
-    for role, source in sources.items():
-        ids = [str(index) for index in range(len(getattr(tables, f"{role}s")))]
-        if role in files:
-            source.check_unread_columns(is_radius_defaulted and role == "server")
-            if role == "server" or read_user_ids:
-                ids, inferred_title = source.read_ids()
-                if inferred_title:
-                    tables.defaults_applied.append(f"{role} ids are in {inferred_title!r}")
-            name = source.sheet.path.name
-            tables.unread_columns += [f"{title} ({name})" for title in source.list_unread_titles()]
-        setattr(tables, f"{role}_ids", ids)
-    return tables
+    unknown_titles = [title for title in mapping if title not in titles]
+    if unknown_titles:
+        raise ValueError(
+            f"--column maps {unknown_titles[0]!r}, but no file has a column with that title"
+        )
 
 
-def _read_radii(tables: Tables, file: ColumnFile | None, radius: float | None) -> Any:
-    column = file.find_column("radius") if file else None
+def _read_radii(
+    source: ColumnFile | np.ndarray, radius: float | None, defaults_applied: list[str]
+) -> np.ndarray:
+    """Return the (n_servers,) radii in meters, from the source or else from radius."""
+    column = source.find_column("radius") if isinstance(source, ColumnFile) else None
     if radius is not None:
         check_number("radius", radius)
-        if file is None:
+    if isinstance(source, np.ndarray):
+        if radius is not None:
             raise ValueError("radius has no effect, as the servers array has radii")
-        if column:
+        return source[:, RADIUS_COLUMN]
+    if column is not None:
+        if radius is not None:
             problem = "--radius has no effect beside this column"
-            raise file.make_mapping_error(problem, column, "NAME")
-    if file is None:
-        return tables.servers[:, RADIUS_COLUMN]
-    if column:
-        return file.read_length(column)
+            raise source.make_mapping_error(problem, column, "NAME")
+        return source.read_length(column)
     radius = DEFAULT_RADIUS if radius is None else radius
-    tables.defaults_applied.append(f"server radius {radius:g} m")
-    return float(radius)
-
-
-def _broadcast_amounts(name: str, amounts: Any) -> dict[str, float]:
-    if np.size(amounts) not in (1, len(STANDARD_RESOURCES)):
-        raise ValueError(f"{name} must be one number or four ({', '.join(STANDARD_RESOURCES)})")
-    for amount in np.ravel(amounts).tolist():
-        check_number(name, amount)
-    return dict(zip(STANDARD_RESOURCES, np.full(4, amounts, float).tolist(), strict=True))
-
-
-def _select_resources(files: dict[str, ColumnFile], has_option: bool) -> dict[str, bool]:
-    """Return the resource names, each with whether it is a limit."""
-    given = [
-        name for name in STANDARD_RESOURCES if any(f.has_columns(name) for f in files.values())
-    ]
-    custom = []
-    if len(files) == 2:
-        user_names = files["user"].list_custom_resource_names()
-        custom = [
-            name for name in files["server"].list_custom_resource_names() if name in user_names
-        ]
-    if len(files) < 2 or has_option or not (given or custom):
-        return dict.fromkeys((*STANDARD_RESOURCES, *custom), True)
-    if custom:
-        return dict.fromkeys((*given, *custom), True)
-    return {name: name in given for name in STANDARD_RESOURCES}
-
-
-def _read_resources(
-    tables: Tables, files: dict[str, ColumnFile], options: dict[str, Amounts]
-) -> dict[str, list[np.ndarray]]:
-    """Return the R columns of each file, and set tables.resource_names."""
-    defaults = {}
-    for role, option in options.items():
-        name = AMOUNT_OPTIONS[role]
-        defaults[role] = _broadcast_amounts(
-            name, DEFAULT_AMOUNTS[role] if option is None else option
-        )
-        if option is not None and (
-            role not in files or files[role].has_columns(*STANDARD_RESOURCES)
-        ):
-            raise ValueError(
-                f"--{name} has no effect: it fills in columns that a {role}s file lacks"
-            )
-    resources = _select_resources(files, any(option is not None for option in options.values()))
-    if len(resources) > MAX_RESOURCES:
-        raise ValueError(
-            f"the files have {len(resources)} resources ({', '.join(resources)}), and the limit is "
-            f"{MAX_RESOURCES}; skip a column with --column 'TITLE=ignore'"
-        )
-    tables.resource_names = tuple(resources)
-    amounts: dict[str, list[np.ndarray]] = {role: [] for role in files}
-    for name, is_limit in resources.items():
-        if not is_limit:
-            tables.defaults_applied.append(f"{name} is no limit, as neither file has it")
-        elif name not in STANDARD_RESOURCES:
-            tables.defaults_applied.append(f"{name} is a resource, as both files have it")
-        for role, file in files.items():
-            if column := file.find_column(name):
-                amounts[role].append(file.read_values(column))
-                continue
-            amounts[role].append(np.full(len(file.sheet.rows), defaults[role][name] * is_limit))
-            if is_limit:
-                tables.defaults_applied.append(f"{role} {name} {defaults[role][name]:g}")
-        if len(files) == 2:
-            amounts["user"][-1] *= _get_demand_factor(tables, files, name)
-    return amounts
-
-
-def _get_demand_factor(tables: Tables, files: dict[str, ColumnFile], name: str) -> float:
-    """Return the factor from the users file's unit of a resource to the servers file's."""
-    capacity, demand = files["server"].find_column(name), files["user"].find_column(name)
-    if not (capacity and demand):
-        return 1.0
-    factor = get_conversion_factor(demand.unit, capacity.unit, is_memory=name != "bandwidth")
-    if factor is None:
-        raise files["user"].sheet.make_error(
-            f"the unit is {demand.unit!r}, but {files['server'].sheet.path} has it in "
-            f"{capacity.unit!r}, and the conversion is unknown or ambiguous; use one unit in both",
-            demand.position,
-        )
-    if factor != 1:
-        tables.defaults_applied.append(f"1 {demand.unit} of {name} is {factor:g} {capacity.unit}")
-    elif bool(demand.unit) != bool(capacity.unit):
-        tables.defaults_applied.append(f"{name} is in {demand.unit or capacity.unit} in both files")
-    return factor
+    defaults_applied.append(f"server radius {radius:g} m")
+    return np.full(len(source.sheet.rows), float(radius))
 
 
 def _read_positions(
-    tables: Tables, files: dict[str, ColumnFile], coordinates: str | None, has_array: bool
-) -> None:
-    if not files:
-        return
-    names, in_degrees = projection.select_axes(list(files.values()), coordinates, has_array)
-    axes = dict(zip(files, names, strict=True))
+    arrays: Mapping[str, np.ndarray],
+    files: Mapping[str, ColumnFile],
+    coordinates: str | None,
+    has_array: bool,
+) -> dict[str, np.ndarray]:
+    """Write each file's x and y to its role's array, and scale the radii to that plane.
+
+    Return Tables.degrees.
+    """
+    axis_names, in_degrees = projection.select_axes(list(files.values()), coordinates, has_array)
+    axes = dict(zip(files, axis_names, strict=True))
     points = {role: file.read_points(axes[role], in_degrees) for role, file in files.items()}
-    project: Any = np.asarray
-    radii = tables.servers[:, RADIUS_COLUMN].copy()
+    radii = arrays["server"][:, RADIUS_COLUMN].copy()
+    project: Callable[[np.ndarray], np.ndarray] = np.asarray
     if in_degrees:
         plane = projection.Projection(points["server"])
-        tables.degrees, project = points, plane.project
-        tables.servers[:, RADIUS_COLUMN] = plane.scale_radii(radii)
+        project = plane.project
+        arrays["server"][:, RADIUS_COLUMN] = plane.scale_radii(radii)
     elif coordinates is None:
-        for role, file in files.items():
-            # The other file's points count only if they too may be degrees.
-            others = [p for p in points.values() if abs(p).max() <= 180 or role == "server"]
-            projection.check_not_degrees(file, np.concatenate([points[role], *others]), radii.max())
+        _check_not_degrees(files, points, radii.max())
     for role in files:
-        getattr(tables, f"{role}s")[:, :2] = project(points[role])
+        arrays[role][:, :2] = project(points[role])
 
-    # Outliers must not widen the region that each row is compared with.
-    servers = np.column_stack([tables.servers[:, :2], radii])
-    offsets = np.hypot(*(servers[:, :2] - np.median(servers[:, :2], axis=0)).T)
-    central = servers[offsets <= 10 * np.median(offsets) + projection.MAX_LOCAL_DISTANCE]
+    servers = np.column_stack([arrays["server"][:, :2], radii])
     for role, file in files.items():
         if role == "user" or in_degrees:
-            region = central if role == "server" else servers
-            own, swapped = getattr(tables, f"{role}s")[:, :2], project(points[role][:, ::-1])
-            projection.check_not_swapped(file, axes[role][in_degrees], own, swapped, region)
+            # Outliers must not widen the region that each server is compared with.
+            region = _drop_outliers(servers) if role == "server" else servers
+            x_axis, y_axis = axes[role]
+            reported_axis = y_axis if in_degrees else x_axis
+            swapped = project(points[role][:, ::-1])
+            projection.check_not_swapped(file, reported_axis, arrays[role][:, :2], swapped, region)
+    return points if in_degrees else {}
+
+
+def _check_not_degrees(
+    files: Mapping[str, ColumnFile], points: Mapping[str, np.ndarray], max_radius: float
+) -> None:
+    """Raise if a file's x and y, its (n_rows, 2) points, may be degrees."""
+    for role, file in files.items():
+        # For the users file, the servers' points count only if they too may be degrees.
+        compared_points = [
+            other_points
+            for other_points in points.values()
+            if role == "server" or abs(other_points).max() <= MAX_DEGREES["longitude"]
+        ]
+        all_points = np.concatenate([points[role], *compared_points])
+        projection.check_not_degrees(file, all_points, max_radius)
+
+
+def _drop_outliers(servers: np.ndarray) -> np.ndarray:
+    """Return the rows of servers (n_servers, 3) that are near their median position."""
+    positions = servers[:, :2]
+    distances = np.hypot(*(positions - np.median(positions, axis=0)).T)
+    max_distance = OUTLIER_DISTANCE_FACTOR * np.median(distances) + projection.MAX_LOCAL_DISTANCE
+    return servers[distances <= max_distance]

@@ -19,13 +19,12 @@ def parse_times(
     import pandas as pd
 
     texts = pd.Series(
-        [str(cell).strip() for p in positions for cell in sheet.get_cells(p)], dtype=object
+        [text for position in positions for text in sheet.get_texts(position)], dtype=object
     )
 
     def check_cells(is_invalid: np.ndarray, problem: str) -> None:
-        for position, flags in zip(
-            positions, np.reshape(is_invalid, (len(positions), -1)), strict=True
-        ):
+        flags_by_column = np.reshape(is_invalid, (len(positions), -1))
+        for position, flags in zip(positions, flags_by_column, strict=True):
             sheet.check_rows(flags, position, problem)
 
     is_compact_date = re.fullmatch(r"(19|20)\d{6}(\d{6})?", texts[0])
@@ -50,14 +49,13 @@ def parse_times(
             check_cells(abs(first - second) > 0, problem)
 
     # Rewriting as ISO 8601 keeps pandas from swapping day and month row by row.
-    def to_iso(match: re.Match[str]) -> str:
+    def format_iso_date(match: re.Match[str]) -> str:
         day, month = (match[1], match[3]) if is_day_first else (match[3], match[1])
-        return (
-            f"{match[4] if len(match[4]) == 4 else '20' + match[4]}-{int(month):02}-{int(day):02}"
-        )
+        year = match[4] if len(match[4]) == 4 else f"20{match[4]}"
+        return f"{year}-{int(month):02}-{int(day):02}"
 
     if parts[0].notna().any():
-        texts = texts.str.replace(_DAY_AND_MONTH, to_iso, regex=True)
+        texts = texts.str.replace(_DAY_AND_MONTH, format_iso_date, regex=True)
         check_cells((second if is_day_first else first) > 12, "the month must be at most 12")
     with warnings.catch_warnings(action="ignore"):
         times = pd.to_datetime(texts, format="ISO8601", errors="coerce", utc=True)

@@ -1,6 +1,7 @@
 """Units in column headers."""
 
 import re
+from typing import NamedTuple
 
 METERS_PER_UNIT = {
     **dict.fromkeys(("", "m", "meter", "meters", "metre", "metres"), 1.0),
@@ -9,15 +10,22 @@ METERS_PER_UNIT = {
     **dict.fromkeys(("ft", "feet"), 0.3048),
 }
 DEGREE_UNITS = ("deg", "degree", "degrees", "°", "dd", "decimal degrees", "wgs84", "wgs 84")
-_PREFIXES = {"kilo": "k", "mega": "m", "giga": "g", "tera": "t", "peta": "p"}
+DECIMAL_BASE = 1000
+BINARY_BASE = 1024
+# By a prefix's first letter: kilo, mega, giga, tera and peta.
+_PREFIX_EXPONENTS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4, "p": 5}
 _DATA_UNIT = re.compile(
     r"(?P<prefix>kilo|mega|giga|tera|peta|[kmgtp])?(?P<binary>i)?(?P<symbol>bytes?|bits?|b)"
     r"(?P<rate>ps|[/_ ]?(?:per[_ ])?s(?:ec(?:ond)?)?)?",
     re.IGNORECASE,
 )
 _OTHER_UNITS = (
-    *("cores", "millicores", "mips", "[kmg]?hz", "[mgt]flops", "percent", "pct", "%", "k?w"),
-    *("rad", "radians", "[kmgt]i", "usd", "eur", "gbp"),
+    "cores|millicores|mips|[kmg]?hz|[mgt]flops",  # processors
+    "percent|pct|%",
+    "k?w",  # power
+    "rad|radians",
+    "[kmgt]i",  # Kubernetes quantities
+    "usd|eur|gbp",
 )
 _UNIT_PATTERNS = (_DATA_UNIT.pattern, *filter(None, METERS_PER_UNIT), *DEGREE_UNITS, *_OTHER_UNITS)
 UNIT_SUFFIX = re.compile(
@@ -26,12 +34,25 @@ UNIT_SUFFIX = re.compile(
 )
 
 
-def _parse_data_unit(unit: str, is_memory: bool) -> tuple[int, int, int, bool] | None:
-    """Return the prefix's base and exponent, the bits per symbol, and whether it is a rate."""
+class _DataUnit(NamedTuple):
+    """A unit of base**exponent symbols (bits or bytes), per second if is_rate."""
+
+    base: int
+    exponent: int
+    bits_per_symbol: int
+    is_rate: bool
+
+    def count_bits(self) -> int:
+        return self.base**self.exponent * self.bits_per_symbol
+
+
+def _parse_data_unit(unit: str, is_memory: bool) -> _DataUnit | None:
+    """Return None if unit is no unit of data, or could mean bits as well as bytes."""
     if not (match := _DATA_UNIT.fullmatch(unit)):
         return None
-    prefix, symbol, rate = (match["prefix"] or "").lower(), match["symbol"], match["rate"] or ""
-    exponent = "kmgtp".index(_PREFIXES.get(prefix, prefix)) + 1 if prefix else 0
+    prefix = (match["prefix"] or "").lower()
+    symbol = match["symbol"]
+    rate = match["rate"] or ""
     is_byte = symbol == "B" or symbol.lower().startswith("byte")
     if len(symbol) == 1 and (unit.islower() or unit.isupper()):  # The letter case is lost.
         if rate.lower() == "ps":
@@ -40,20 +61,25 @@ def _parse_data_unit(unit: str, is_memory: bool) -> tuple[int, int, int, bool] |
             is_byte = True
         elif rate and unit.islower():
             return None
-    return 1024 if match["binary"] else 1000, exponent, 8 if is_byte else 1, bool(rate)
+    return _DataUnit(
+        base=BINARY_BASE if match["binary"] else DECIMAL_BASE,
+        exponent=_PREFIX_EXPONENTS[prefix[:1]],
+        bits_per_symbol=8 if is_byte else 1,
+        is_rate=bool(rate),
+    )
 
 
 def get_conversion_factor(source: str, target: str, is_memory: bool) -> float | None:
     """Return the factor from unit source to unit target, or None if it is unknown or ambiguous."""
     if source == target or not source or not target:
         return 1.0
-    first, second = _parse_data_unit(source, is_memory), _parse_data_unit(target, is_memory)
-    if first is None or second is None:
-        is_same_name = first is second and source.casefold() == target.casefold()
-        return 1.0 if is_same_name else None
-    (base, exponent, bits, is_rate), (other_base, other_exponent, other_bits, _) = first, second
-    # A GB of memory may be 1,000 or 1,024 MB.
-    is_ambiguous = not is_rate and 1000 in (base, other_base) and first != second
-    if is_rate != second[3] or is_ambiguous:
+    source_unit = _parse_data_unit(source, is_memory)
+    target_unit = _parse_data_unit(target, is_memory)
+    if source_unit is None and target_unit is None:
+        return 1.0 if source.casefold() == target.casefold() else None
+    if source_unit is None or target_unit is None or source_unit.is_rate != target_unit.is_rate:
         return None
-    return base**exponent * bits / (other_base**other_exponent * other_bits)
+    has_decimal_prefix = DECIMAL_BASE in (source_unit.base, target_unit.base)
+    if has_decimal_prefix and not source_unit.is_rate and source_unit != target_unit:
+        return None  # A GB of memory may be 1,000 or 1,024 MB.
+    return source_unit.count_bits() / target_unit.count_bits()

@@ -1,0 +1,83 @@
+"""Finds and reads the column that identifies the rows of a file."""
+
+import re
+from dataclasses import replace
+from enum import IntEnum, auto
+
+from eua_gym.io.columns import ColumnFile
+from eua_gym.io.sheets import OPENCELLID_HEADER
+from eua_gym.io.titles import DESCRIPTIVE_PATTERN, ENTITY_NAMES, KNOWN_NAMES, Column
+
+_ID_WORDS = {"id", "uid", "uuid", "identifier", "name", "label", "key", "code", "no", "nr", "index"}
+_CELL_POSITION = OPENCELLID_HEADER.index("cell")
+_CELL_KEY_LENGTH = _CELL_POSITION + 1  # radio, mcc, net, area and cell
+
+
+class _IdRank(IntEnum):
+    """The reason to read a column as ids. A lower rank is stronger."""
+
+    ENTITY_TITLE = auto()
+    ID_TITLE = auto()
+    TEXT_VALUES = auto()
+    FIRST_COLUMN = auto()
+    NONE = auto()
+
+
+def read_ids(file: ColumnFile) -> tuple[list[str], str | None]:
+    """Return the ids, and the title of their column if that was inferred from its values."""
+    sheet = file.sheet
+    id_column = file.find_column("id")
+    if id_column is None and _has_repeated_cell_numbers(file):
+        return _read_cell_keys(file), None
+
+    candidates = [column for column in file.list_unread_columns() if column.name not in KNOWN_NAMES]
+    if id_column is None:
+        id_column = next((column for column in candidates if column.name == file.role), None)
+    if id_column is not None:
+        file.read_positions.add(id_column.position)
+        return sheet.parse_ids(id_column.position), None
+
+    ranks = {column: _rank_column(file, column) for column in candidates}
+    for column in sorted(candidates, key=lambda candidate: ranks[candidate]):
+        if ranks[column] is _IdRank.NONE:
+            break
+        ids = sheet.get_texts(column.position)
+        if all(ids) and len(set(ids)) == len(ids):
+            file.read_positions.add(column.position)
+            is_inferred = ranks[column] is not _IdRank.ENTITY_TITLE
+            return ids, column.title if is_inferred else None
+    return [str(index) for index in range(len(sheet.rows))], None
+
+
+def _has_repeated_cell_numbers(file: ColumnFile) -> bool:
+    """OpenCelliD's cell numbers are unique only within a network's area."""
+    titles = tuple(title.lower() for title in file.sheet.header[:_CELL_KEY_LENGTH])
+    if titles != OPENCELLID_HEADER[:_CELL_KEY_LENGTH]:
+        return False
+    cell_numbers = file.sheet.get_texts(_CELL_POSITION)
+    return len(set(cell_numbers)) < len(cell_numbers)
+
+
+def _read_cell_keys(file: ColumnFile) -> list[str]:
+    """Return an id of the form radio-mcc-net-area-cell for each row of an OpenCelliD export."""
+    file.read_positions.update(range(_CELL_KEY_LENGTH))
+    keys = (
+        "-".join(str(cell).strip() for cell in row[:_CELL_KEY_LENGTH]) for row in file.sheet.rows
+    )
+    return replace(file.sheet, rows=[[key] for key in keys]).parse_ids(0)
+
+
+def _rank_column(file: ColumnFile, column: Column) -> _IdRank:
+    if column.name.replace(" ", "").removesuffix("id") in ENTITY_NAMES[file.role]:
+        return _IdRank.ENTITY_TITLE
+    has_id_title = (
+        not _ID_WORDS.isdisjoint(column.words) or column.name.endswith("id") or column.title == "#"
+    )
+    is_postal_code = re.search("post|zip", column.name)
+    if has_id_title and not is_postal_code:
+        return _IdRank.ID_TITLE
+    if not file.sheet.is_numeric(column.position):
+        return _IdRank.TEXT_VALUES
+    if column.position == 0 and not DESCRIPTIVE_PATTERN.search(column.name):
+        return _IdRank.FIRST_COLUMN
+    return _IdRank.NONE

@@ -1,0 +1,108 @@
+"""Infers what a column means from its title."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from eua_gym.core.instance import STANDARD_RESOURCES
+from eua_gym.io.units import UNIT_SUFFIX
+
+IGNORE = "ignore"
+GEOMETRY = ("x", "y", "latitude", "longitude", "radius")
+NUMERIC_NAMES = ("cost", *GEOMETRY, *STANDARD_RESOURCES)
+KNOWN_NAMES = ("id", *NUMERIC_NAMES)
+ENTITY_NAMES = {
+    "server": ("server", "site", "cell", "node", "host", "hostname", "station", "tower"),
+    "user": ("user", "client", "device", "ue", "customer", "subscriber", "username"),
+}
+MAX_TITLE_LENGTH = 200  # Longer titles are truncated, which bounds the time of the searches.
+
+_ALIASES = {
+    "lon": "longitude",
+    "lng": "longitude",
+    "long": "longitude",
+    "lat": "latitude",
+    "easting": "x",
+    "northing": "y",
+    "ram": "memory",
+    "mem": "memory",
+    "disk": "storage",
+    "bw": "bandwidth",
+}
+_QUALIFIERS = {"user", "server", "site", "demand", "capacity", "coverage", "required", "requested"}
+_COST_WORDS = {"cost", "costs", "price", "rent"}
+_BRACKETED_UNIT = re.compile(r"[(\[](.*)[)\]]")
+_CAMEL_CASE_BOUNDARY = re.compile(r"(?<=[a-z]{2})(?=[A-Z])")
+_WORD = re.compile(r"[^\W_]+")
+_RESOURCE_UNIT_PATTERN = re.compile(r"^[kmgt]i?b|cores|hz|flops")
+RADIUS_PATTERN = re.compile(r"radius|range|reach|coverage|diameter|\bdist|^(r|rad)$")
+LIMIT_PATTERN = re.compile(
+    r"cpu|gpu|tpu|core|processor|thread|compute|flops|mips|\bv?ram\b|\bmem|disk|ssd|hdd|storage|"
+    r"bandwidth|\bbw\b|throughput|uplink|downlink|rate\b|iops|capacit|demand|limit|quota|\bmax|"
+    r"\bslots?\b|\bcap\b|load\b|connections|sessions|\busers\b|requests"
+)
+DESCRIPTIVE_PATTERN = re.compile(
+    r"\b(id|no|nr|number|index|code|post ?code|postal|zip(code)?|plz|altitude|alt|elevation|"
+    r"height|z|floor|year|month|day|date|time(stamp)?|created|updated|region|zone|district|area|"
+    r"city|country|group|type|priority|version|phone|port|mcc|mnc|accuracy|precision|azimuth)\b"
+)
+
+
+@dataclass(frozen=True)
+class Column:
+    position: int
+    title: str
+    words: tuple[str, ...]
+    name: str  # One of KNOWN_NAMES, or else the title's words without qualifiers and unit.
+    unit: str
+
+    def has_cost_word(self) -> bool:
+        return not _COST_WORDS.isdisjoint(self.words)
+
+    def has_radius_word(self) -> bool:
+        return bool(RADIUS_PATTERN.search(" ".join(self.words)))
+
+    def is_entity_name(self) -> bool:
+        """Return whether the title names a kind of server or user, or is a row number's "#"."""
+        return any(self.name in names for names in ENTITY_NAMES.values()) or self.title == "#"
+
+    def suggests_limit(self) -> bool:
+        """Return whether the title's words or unit are those of a capacity or a demand."""
+        text = " ".join(self.words)
+        if self.has_cost_word() or self.has_radius_word() or "score" in text:
+            return False
+        return bool(_RESOURCE_UNIT_PATTERN.search(self.unit.lower()) or LIMIT_PATTERN.search(text))
+
+
+def _split_unit(title: str) -> tuple[str, str]:
+    """Return the title without its unit, and the unit or ""."""
+    if bracket := _BRACKETED_UNIT.search(title):
+        return title.replace(bracket[0], " "), bracket[1].strip()
+    if suffix := UNIT_SUFFIX.search(title):
+        stem = title[: suffix.start()]
+        if stem and stem.lower() not in _QUALIFIERS:
+            return stem, suffix["unit"]
+    return title, ""
+
+
+def parse_title(position: int, title: str) -> Column:
+    """Split a header cell: "Radius (km)" and "radius_km" both have name radius and unit km."""
+    text, unit = _split_unit(title)
+    words = _WORD.findall(_CAMEL_CASE_BOUNDARY.sub(" ", text).lower())
+    name_words = [word for word in words if word not in _QUALIFIERS] or words
+    name = " ".join(name_words).replace("band width", "bandwidth")
+    return Column(position, title, tuple(words), _ALIASES.get(name, name), unit)
+
+
+def map_columns(header: list[str], mapping: Mapping[str, str]) -> list[Column]:
+    """Parse the non-empty titles of header. mapping overrides names by lowercase title."""
+    columns = []
+    for position, title in enumerate(header):
+        if not title:
+            continue
+        column = parse_title(position, title[:MAX_TITLE_LENGTH])
+        if target := mapping.get(title.lower()):
+            mapped = parse_title(position, target)
+            column = replace(mapped, title=title, unit=mapped.unit or column.unit)
+        columns.append(column)
+    return columns
