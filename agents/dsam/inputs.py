@@ -30,6 +30,6 @@ def _clip_scalar(value: object, low: object, high: object) -> Callable[..., floa
 
 
 @inline
-def scale_features[Values: (np.ndarray, Tensor)](values: Values, units: Values | float) -> Values:
-    """Divide values by units and clip them. In a kernel, values may also be a scalar."""
-    return (values / units).clip(-MAX_FEATURE, MAX_FEATURE)
+def scale_features[Values: (float, np.ndarray, Tensor)](values: Values, units: Values) -> Values:
+    """Divide values by units and clip them. Only a kernel can pass floats."""
+    return (values / units).clip(-MAX_FEATURE, MAX_FEATURE)  # type: ignore[attr-defined]
