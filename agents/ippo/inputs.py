@@ -23,7 +23,8 @@ from station_gym.observation import (
 )
 from station_gym.state import IDLE
 
-FEATURE_VERSION = 2  # Version 1 measured distances in the env's own unit.
+# In version 1, distances are in the env's own unit. Up to version 2, the critic sees every feature.
+FEATURE_VERSION = 3
 
 # The columns of a row. The networks see the first N_FEATURES.
 LOG_LAXITY = 0

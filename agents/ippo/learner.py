@@ -80,7 +80,10 @@ class IPPOLearner:
             self.model.zero_grad()
             loss.backward()
             distributed.average_gradients(self.model)
-            self._clip_gradients(self.model)
+            # In a congested batch the critic's gradient is thousands of times the actor's. Under
+            # a joint norm, the actor would then stop learning, and the congestion would persist.
+            self._clip_gradients(self.model.actor)
+            self._clip_gradients(self.model.critic)
             self.optimizer.step()
             metrics.append(torch.cat([loss.detach()[None], loss_metrics]))
         mean_loss, entropy, value_loss, kl = torch.stack(metrics).mean(dim=0)

@@ -4,7 +4,7 @@ Inputs are (n_policies, n_samples, size): rows of compute_inputs, followed by th
 and mask if the actor is a user's module.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -20,7 +20,13 @@ from agents.ippo.distribution import (
     compute_statistics,
     launch_on_tensors,
 )
-from agents.ippo.inputs import MASKED_LOGIT, N_FEATURES, compute_inputs, get_input_size
+from agents.ippo.inputs import (
+    LAST_STATION_EXCESS,
+    MASKED_LOGIT,
+    N_FEATURES,
+    compute_inputs,
+    get_input_size,
+)
 from agents.reinforce.rollout import call_module
 from agents.training.modules import build_module
 from edgegym.validation import check_count
@@ -45,10 +51,24 @@ class ActorCriticConfig:
 
 
 class BatchedMLP(nn.Module):
-    """Independent multilayer perceptrons, evaluated together."""
+    """Independent multilayer perceptrons, evaluated together. They ignore masked_features."""
 
-    def __init__(self, count: int, width: int, n_outputs: int, output_gain: float) -> None:
+    feature_mask: Tensor | None
+
+    def __init__(
+        self,
+        count: int,
+        width: int,
+        n_outputs: int,
+        output_gain: float,
+        masked_features: Sequence[int] = (),
+    ) -> None:
         super().__init__()
+        feature_mask = None
+        if masked_features:
+            feature_mask = torch.ones(N_FEATURES)
+            feature_mask[list(masked_features)] = 0
+        self.register_buffer("feature_mask", feature_mask, persistent=False)
         shapes = list(pairwise((N_FEATURES, width, width, n_outputs)))
         gains = (RELU_GAIN, RELU_GAIN, output_gain)
         self.weights = nn.ParameterList(
@@ -69,6 +89,8 @@ class BatchedMLP(nn.Module):
                 bias = bias[policy_indices]
             if index > 0:
                 x = x.relu_()
+            elif self.feature_mask is not None:
+                weight = weight * self.feature_mask
             if len(weight) == 1:
                 x = torch.addmm(bias.view(-1), x.flatten(0, -2), weight.squeeze(0).T)
             else:
@@ -87,7 +109,15 @@ class ActorCritic(nn.Module):
         self.actor: nn.Module = BatchedMLP(
             self.n_policies, config.width, N_OUTPUTS, output_gain=0.01
         )
-        self.critic = BatchedMLP(self.n_policies, config.width, n_outputs=1, output_gain=0.5)
+        # The choice of station changes only LAST_STATION_EXCESS. The critic's error in that feature
+        # exceeds the energy at stake, and would teach clients to stay with a distant station.
+        self.critic = BatchedMLP(
+            self.n_policies,
+            config.width,
+            n_outputs=1,
+            output_gain=0.5,
+            masked_features=[LAST_STATION_EXCESS] if feature_version >= 3 else [],
+        )
 
     def group_by_policy(self, x: Tensor) -> Tensor:
         """Reshape (n, n_clients, ...) to (n_policies, n_samples, ...)."""

@@ -1,5 +1,6 @@
 import math
 from collections import Counter
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
@@ -12,7 +13,7 @@ import agents
 from agents.ippo.advantages import compute_gae
 from agents.ippo.config import IPPOTraining
 from agents.ippo.distribution import EvaluateActions, compute_statistics
-from agents.ippo.inputs import N_FEATURES
+from agents.ippo.inputs import LAST_STATION_EXCESS, N_FEATURES
 from agents.ippo.model import ActorCritic, ActorCriticConfig
 from agents.registry import SCHEDULERS
 from agents.station.optimum import compute_min_cost
@@ -24,24 +25,23 @@ CPU = torch.device("cpu")
 
 @pytest.mark.parametrize("name", SCHEDULERS)
 def test_schedules_are_collision_free_and_as_tight_as_promised(name):
-    scheduler, rng, laxities = agents.load(name, n_clients=40), np.random.default_rng(0), {}
+    scheduler = agents.load(name, n_clients=40)
+    rng = np.random.default_rng(0)
+    laxities = {}
     for now in range(250):
-        leaving = (
-            0
-            if name == "no-reallocation" and now < 60
-            else rng.choice([0, 0.03, 0.3], p=[0.3, 0.65, 0.05])
-        )
-        laxities = {client: w for client, w in laxities.items() if rng.random() >= leaving}
+        if name == "no-reallocation" and now < 60:
+            departure_rate = 0
+        else:
+            departure_rate = rng.choice([0, 0.03, 0.3], p=[0.3, 0.65, 0.05])
+        laxities = {client: w for client, w in laxities.items() if rng.random() >= departure_rate}
         laxities |= {f"{now}.{k}": int(2 ** rng.uniform(0, 9)) for k in range(rng.integers(4))}
         scheduler.update_schedule(laxities)
         loads = Counter()
         for client, w in laxities.items():
             period = 2 ** math.floor(math.log2(w))
-            loads[scheduler.get_class_boundary(period)] += 1 / period
-            assert (
-                scheduler.forests[scheduler.get_class_boundary(period)].client_nodes[client].period
-                == period
-            )
+            boundary = scheduler.get_class_boundary(period)
+            loads[boundary] += 1 / period
+            assert scheduler.forests[boundary].client_nodes[client].period == period
         for forest in scheduler.forests.values():
             for a, b in combinations(forest.client_nodes.values(), 2):
                 assert a.channel != b.channel or (a.phase - b.phase) % min(a.period, b.period)
@@ -132,12 +132,39 @@ def test_empty_slots_clipping_and_independence():
     learner = config.resolve_defaults(CPU).build_learner(CPU)
     samples, _ = learner.collect_rollouts(0)
     # Only the first batch, of three clients, has arrived.
-    assert (compute_actor_gradient(learner, samples).norm(dim=1) > 0).tolist() == [True] * 3 + [
-        False
-    ] * 6
+    has_gradient = compute_actor_gradient(learner, samples).norm(dim=1) > 0
+    assert has_gradient.tolist() == [True] * 3 + [False] * 6
     # Past the clip on the side that the advantage favors, there is no more to gain.
     past = samples._replace(log_probs=samples.log_probs - samples.advantages.sign())
     assert not compute_actor_gradient(learner, past).any()
+
+
+def test_critics_error_does_not_shrink_the_actors_gradient():
+    config = IPPOTraining(n_clients=20, rounds=16, minibatches=1, mixed_precision=False)
+    gradients = []
+    for value_weight in (1e-6, 1e6):
+        torch.manual_seed(0)
+        weighted = replace(config, value_weight=value_weight)
+        learner = weighted.resolve_defaults(CPU).build_learner(CPU)
+        learner.step(0)
+        gradients.append(learner.model.actor.weights[-1].grad)
+        critic_gradients = [parameter.grad for parameter in learner.model.critic.parameters()]
+        assert torch.nn.utils.get_total_norm(critic_gradients) < 1.001 * config.max_gradient_norm
+    assert gradients[0].norm() > 1e-3
+    torch.testing.assert_close(gradients[1], gradients[0])
+
+
+@pytest.mark.parametrize(
+    ("feature_version", "expected_ignored"), [(2, []), (3, [LAST_STATION_EXCESS])]
+)
+def test_critic_ignores_the_choice_of_station_from_version_3(feature_version, expected_ignored):
+    model = ActorCritic(ActorCriticConfig(), 1, feature_version)
+    inputs = torch.randn(1, 50, N_FEATURES, requires_grad=True)
+    (critic_gradient,) = torch.autograd.grad(model.compute_values(inputs).sum(), inputs)
+    (actor_gradient,) = torch.autograd.grad(model.actor(inputs).sum(), inputs)
+    is_ignored = ~critic_gradient[0].any(dim=0)
+    assert is_ignored.nonzero().ravel().tolist() == expected_ignored
+    assert actor_gradient[0].any(dim=0).all()
 
 
 def test_distribution_kernel_matches_torch():
@@ -152,15 +179,14 @@ def test_distribution_kernel_matches_torch():
     outputs = torch.randn(300, 3, requires_grad=True)
     offset, distances, last, mask_logits = inputs[:, N_FEATURES:].split([1, 3, 3, 3], dim=1)
     upload, log_weight, bias = outputs.split(1, dim=1)
-    scores, log_odds = (
-        mask_logits + last * bias - distances * (log_weight + 1).exp(),
-        offset + 2 * upload,
-    )
+    scores = mask_logits + last * bias - distances * (log_weight + 1).exp()
+    log_odds = offset + 2 * upload
     log_probs = torch.cat(
         [logsigmoid(-log_odds), logsigmoid(log_odds) + scores.log_softmax(1)], dim=1
     )
 
-    counts, actions = torch.zeros(300, 4), torch.zeros(300, dtype=torch.int64)
+    counts = torch.zeros(300, 4)
+    actions = torch.zeros(300, dtype=torch.int64)
     for uniform in torch.linspace(0, 1 - 2**-24, 400):
         compute_statistics(outputs, inputs, actions, uniform.repeat(300))
         counts[range(300), actions] += 1
@@ -237,9 +263,8 @@ def test_ippo_learns_the_papers_reward(shared, tmp_path):
         out=tmp_path,
         progress=False,
     )
-    rewards = agents.evaluate([train(config), "deadline"], "station", 5, **options).summary()[
-        "mean_reward"
-    ]
+    results = agents.evaluate([train(config), "deadline"], "station", 5, **options)
+    rewards = results.summary()["mean_reward"]
     assert rewards.iloc[0] > 1.05 * rewards.iloc[1]
     if shared:
         other_size = options | {"n_clients": 25, "n_stations": 3}
