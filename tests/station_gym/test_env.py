@@ -33,12 +33,14 @@ PRICED = {
     "channel_cost": 0.5,
     "energy_cost": 2,
     "path_loss": 3,
+    "idle_cost": 0.1,
+    "idle_threshold": 2,
 }
-PRICED |= {"idle_cost": 0.1, "idle_threshold": 2}
 
 
 def record_episode(seed, rounds=60, **options):
-    env, rng = parallel_env(n_clients=12, max_cycles=rounds, **options), np.random.default_rng(0)
+    env = parallel_env(n_clients=12, max_cycles=rounds, **options)
+    rng = np.random.default_rng(0)
     outcomes = [env.reset(seed=seed)]
     while env.agents:
         outcomes.append(env.step({agent: rng.integers(11) for agent in env.agents}))
@@ -56,6 +58,63 @@ def test_pettingzoo_checks(scenario):
     checks.state_test(station_gym.env(**options), parallel_env(**options))
 
 
+def update_oracle_clients(env, clients_by_id):
+    """Return the oracle's present clients by slot, at the positions that the env has reached."""
+    simulator = env.simulator
+    records = simulator.traces[0].clients
+    clients = {}
+    for client_id, record in enumerate(records):
+        if not record["arrival"] <= simulator.round_index < record["departure"]:
+            continue
+        slot = record["slot"]
+        assert simulator.state.clients[0, slot] == client_id
+        initial = {
+            "w": record["laxity"],
+            "left": record["laxity"],
+            "b": record["bandwidth"],
+            "last": 0,
+            "x": record["x"],
+            "y": record["y"],
+        }
+        client = clients_by_id.setdefault(client_id, initial)
+        x = simulator.state.x[0, slot]
+        y = simulator.state.y[0, slot]
+        assert np.hypot(x - client["x"], y - client["y"]) <= env.config.speed + 1e-12
+        client.update(x=x, y=y)
+        clients[slot] = client
+    return clients
+
+
+def assert_observations_match_oracle(env, step, clients, channel_counts):
+    """channel_counts has the channels used in each earlier round."""
+    capacities = env.config.get_capacities()
+    stations = env.simulator.traces[0].stations
+    forecast = oracle.compute_forecast(clients, max(capacities), 64)
+    for slot, client in clients.items():
+        row = step.observations[0, slot]
+        laxity = client["w"]
+        rounds_left = client["left"]
+        position = (client["x"], client["y"])
+        assert row in env.single_observation_space["observation"]
+        expected = [laxity, rounds_left, client["b"], *position, slot]
+        assert row[: Field.LOAD] == pytest.approx(expected)
+        assert get_distances(row) == pytest.approx(np.hypot(*(stations - position).T), rel=1e-5)
+        expected = [client["last"] == station for station in (1, 2, 3)]
+        assert get_last_station_flags(row).tolist() == expected
+        assert step.masks[0, slot].tolist() == [rounds_left > 1, *(client["b"] <= capacities)]
+
+        past_round = env.simulator.round_index - laxity
+        past_rounds = (past_round, past_round + rounds_left - 1)
+        expected = [channel_counts[index] if index >= 0 else 0 for index in past_rounds]
+        assert row[Field.PAST_NOW : Field.DUE_NOW].tolist() == expected
+        if laxity <= 64:
+            loads = [forecast[phase::laxity] for phase in range(rounds_left)]
+            profiles = [(max(values), np.mean(values)) for values in loads]
+            lowest = np.min(profiles[1:] or profiles, axis=0)
+            expected = [forecast[0], *profiles[0], *profiles[-1], *lowest]
+            assert row[Field.DUE_NOW : len(Field)] == pytest.approx(expected, abs=1e-5)
+
+
 @pytest.mark.parametrize("scenario", SCENARIOS)
 @pytest.mark.parametrize("options", [{}, UNEQUAL | PRICED, UNEQUAL | {"reward": "congestion"}])
 def test_whole_episodes_follow_the_oracle(scenario, options):
@@ -63,54 +122,24 @@ def test_whole_episodes_follow_the_oracle(scenario, options):
     env = StationVectorEnv(
         scenario=scenario, n_clients=30, n_stations=3, max_cycles=80, **options, **extra
     )
-    step, rng, config = env.reset(seed=1), np.random.default_rng(0), env.config
-    trace, known, order, used = env.simulator.traces[0], {}, np.arange(30), []
+    step = env.reset(seed=1)
+    trace = env.simulator.traces[0]
+    rng = np.random.default_rng(0)
+    order = np.arange(30)
+    clients_by_id = {}
+    channel_counts = []
     while not env.truncated:
-        round_index, clients = env.simulator.round_index, {}
-        present = np.flatnonzero(
-            (trace.clients["arrival"] <= round_index) & (round_index < trace.clients["departure"])
-        )
-        assert sorted(step.clients[step.clients >= 0]) == present.tolist()
-        for number in present:
-            record = trace.clients[number]
-            new = {
-                "w": record["laxity"],
-                "left": record["laxity"],
-                "b": record["bandwidth"],
-                "last": 0,
-            }
-            clients[record["slot"]] = client = known.setdefault(
-                number, new | {"x": record["x"], "y": record["y"]}
-            )
-            x = env.simulator.state.x[0, record["slot"]]
-            y = env.simulator.state.y[0, record["slot"]]
-            assert np.hypot(x - client["x"], y - client["y"]) <= config.speed + 1e-12
-            client["x"], client["y"] = x, y
-
-        due = oracle.compute_forecast(clients, max(config.get_capacities()), 64)
-        for slot, c in clients.items():
-            row, w, left = step.observations[0, slot], c["w"], c["left"]
-            assert row in env.single_observation_space["observation"]
-            assert row[: Field.LOAD] == pytest.approx([w, left, c["b"], c["x"], c["y"], slot])
-            assert get_distances(row) == pytest.approx(
-                np.hypot(*(trace.stations - (c["x"], c["y"])).T), rel=1e-5
-            )
-            assert get_last_station_flags(row).tolist() == [c["last"] == s for s in (1, 2, 3)]
-            assert step.masks[0, slot].tolist() == [left > 1, *(c["b"] <= config.get_capacities())]
-            past = [used[r] if r >= 0 else 0 for r in (round_index - w, round_index + left - 1 - w)]
-            assert row[Field.PAST_NOW : Field.DUE_NOW].tolist() == past
-            if w <= 64:
-                phases = [(max(due[k::w]), np.mean(due[k::w])) for k in range(left)]
-                expected = [due[0], *phases[0], *phases[-1], *np.min(phases[1:] or phases, axis=0)]
-                assert row[Field.DUE_NOW : len(Field)] == pytest.approx(expected, abs=1e-5)
+        clients = update_oracle_clients(env, clients_by_id)
+        assert np.flatnonzero(step.clients[0] >= 0).tolist() == sorted(clients)
+        assert_observations_match_oracle(env, step, clients, channel_counts)
 
         actions = rng.integers(4, size=30) * (rng.random(30) < 0.5)
-        compiled_shuffle(order, trace.key, round_index)
-        rewards, totals = oracle.step_round(config, clients, actions, order, trace.stations)
+        compiled_shuffle(order, trace.key, env.simulator.round_index)
+        rewards, totals = oracle.step_round(env.config, clients, actions, order, trace.stations)
         step = env.step(actions[None])
         assert step.rewards[0] == pytest.approx([rewards.get(slot, 0) for slot in range(30)])
         assert {name: env.metrics()[0].series[name][-1] for name in totals} == pytest.approx(totals)
-        used.append(totals["channels"])
+        channel_counts.append(totals["channels"])
     assert env.metrics()[0].deadline_misses > 0
 
 
@@ -119,8 +148,12 @@ def test_parallel_env_shows_the_batched_envs_episode(scenario):
     options = {"scenario": scenario, "n_clients": 4, "max_cycles": 60}
     options |= {"departure_rate": 0.1} if scenario == "mobile" else {}
     for seed in range(1, 12):
-        env, batched = parallel_env(**options), StationVectorEnv(2, **options)
-        observations, step, finished = env.reset(seed=seed)[0], batched.reset(seed - 1), set()
+        env = parallel_env(**options)
+        batched = StationVectorEnv(2, **options)
+        observations, _ = env.reset(seed=seed)
+        step = batched.reset(seed - 1)
+        clients = batched.simulator.traces[1].clients
+        finished = set()
         while env.agents:
             while step.clients[1].max() < 0:  # an empty round
                 step = batched.step(np.zeros((2, 4), int))
@@ -133,17 +166,13 @@ def test_parallel_env_shows_the_batched_envs_episode(scenario):
             observations, rewards, terminated, truncated, _ = env.step(dict.fromkeys(slots, 1))
             step = batched.step(np.ones((2, 4), int))
             for agent, slot in slots.items():
-                assert (rewards[agent], terminated[agent]) == (
-                    step.rewards[1, slot],
-                    step.departed[1, slot],
-                )
+                assert rewards[agent] == step.rewards[1, slot]
+                assert terminated[agent] == step.departed[1, slot]
                 assert observations[agent] in env.observation_space(agent)
-                assert (
-                    observations[agent]["observation"][Field.LEFT]
-                    == batched.simulator.traces[1].clients["laxity"][int(agent[7:])]
-                )
+                laxity = clients["laxity"][int(agent.removeprefix("client_"))]
+                assert observations[agent]["observation"][Field.LEFT] == laxity
             finished |= {agent for agent in terminated if terminated[agent] or truncated[agent]}
-        assert len(finished) == len(batched.simulator.traces[1].clients)
+        assert len(finished) == len(clients)
 
 
 def test_seeds_replay_whole_episodes_and_actions_do_not_move_traces():
@@ -280,11 +309,9 @@ def test_rendering_shows_the_rounds():
     env.reset(seed=0)
     before = env.render()
     env.step(dict.fromkeys(env.agents, 1))
-    assert (
-        before.dtype == np.uint8
-        and before.shape == (480, 1100, 3)
-        and (before != env.render()).any()
-    )
+    assert before.dtype == np.uint8
+    assert before.shape == (480, 1100, 3)
+    assert (before != env.render()).any()
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -292,8 +319,10 @@ def test_rendering_shows_the_rounds():
 def test_fixed_agents_are_the_vector_envs_slots(scenario):
     options = {"scenario": scenario, "n_clients": 9, "max_cycles": 200}
     checks.parallel_api_test(parallel_env(fixed_agents=True, **options), 300)
-    env, batched = parallel_env(fixed_agents=True, **options), StationVectorEnv(**options)
-    env.reset(seed=3), batched.reset(3)
+    env = parallel_env(fixed_agents=True, **options)
+    batched = StationVectorEnv(**options)
+    env.reset(seed=3)
+    batched.reset(3)
     while not batched.truncated:
         assert env.agents == env.possible_agents
         observations, rewards, terminated, truncated, infos = env.step(dict.fromkeys(env.agents, 1))
@@ -315,7 +344,8 @@ def test_fixed_agents_are_the_vector_envs_slots(scenario):
     ],
 )
 def test_episode_is_extended_only_for_late_arrivals(options, round_count):
-    env, client_ids = StationVectorEnv(n_stations=1, **{"scenario": "uniform"} | options), set()
+    env = StationVectorEnv(n_stations=1, **{"scenario": "uniform"} | options)
+    client_ids = set()
     step = env.reset(0)
     while not env.truncated:
         client_ids.update(np.unique(step.clients).tolist())
@@ -326,8 +356,11 @@ def test_episode_is_extended_only_for_late_arrivals(options, round_count):
 
 def test_aec_env_plays_the_parallel_envs_episode():
     options = {"n_clients": 6, "max_cycles": 40, "departure_rate": 0.1}
-    aec, parallel, totals = station_gym.env(**options), parallel_env(**options), Counter()
-    aec.reset(seed=0), parallel.reset(seed=0)
+    aec = station_gym.env(**options)
+    parallel = parallel_env(**options)
+    aec.reset(seed=0)
+    parallel.reset(seed=0)
+    totals = Counter()
     for agent in aec.agent_iter():
         _, reward, terminated, truncated, _ = aec.last()
         totals[agent] += reward
