@@ -2,12 +2,14 @@
 
 import tempfile
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import joblib
 import numpy as np
+import pandas as pd
 
 import agents
 from agents.evaluation.suites import StationSuite
@@ -21,62 +23,85 @@ from agents.training import RunConfig, train
 from benchmarks.harness import MELBOURNE, format_mean, print_result, run_sections
 from station_gym.observation import Field, get_distances
 
-ABLATIONS: dict[str, dict[str, Any]] = {
-    "the default": {},
-    "no message passing": {"model": GraphModelConfig(rounds=0)},
-    "no forecast loss": {"model": GraphModelConfig(forecast_weight=0)},
-    "no server gates": {"model": GraphModelConfig(gates=False)},
-    "smallest users first": {"model": GraphModelConfig(order="smallest")},
-    "whole-city credit": {"baseline": "shared"},
-    "advantages not standardized": {"standardize": False},
-    "Adam": {"optimizer": "adam"},
+ABLATION_BASE = GraphTraining(steps=600)
+ABLATIONS = {
+    "the default": ABLATION_BASE,
+    "no message passing": replace(ABLATION_BASE, model=GraphModelConfig(rounds=0)),
+    "no forecast loss": replace(ABLATION_BASE, model=GraphModelConfig(forecast_weight=0)),
+    "no server gates": replace(ABLATION_BASE, model=GraphModelConfig(gates=False)),
+    "smallest users first": replace(ABLATION_BASE, model=GraphModelConfig(order="smallest")),
+    "whole-city credit": replace(ABLATION_BASE, baseline="shared"),
+    "advantages not standardized": replace(ABLATION_BASE, standardize=False),
+    "Adam": replace(ABLATION_BASE, optimizer="adam"),
+    "version 2 of the cities": replace(ABLATION_BASE, generator_version=2),
 }
+ABLATION_SEED_COUNT = 2
+STATION_OPTIONS: dict[str, Any] = {"scenario": "static", "reward": "paper"}
+STATION_EPISODE_COUNT = 20
 
 
-def _train_and_test(config: RunConfig, *test: Any, **options: Any) -> tuple[float, Any]:
+class _RunResult(NamedTuple):
+    training_seconds: float
+    rows: pd.DataFrame  # one for each test instance
+
+
+def _train_and_evaluate(config: RunConfig, env: str, instance_count: int) -> _RunResult:
+    options = STATION_OPTIONS if env == "station" else {}
     with tempfile.TemporaryDirectory() as directory:
         start_time = time.perf_counter()
         run = train(replace(config, out=Path(directory), progress=False))
-        return time.perf_counter() - start_time, agents.evaluate(
-            [run], *test, progress=False, **options
-        ).rows
+        training_seconds = time.perf_counter() - start_time
+        results = agents.evaluate([run], env, instance_count, progress=False, **options)
+    return _RunResult(training_seconds, results.rows)
+
+
+def _train_in_parallel(
+    configs: Sequence[RunConfig], env: str, instance_count: int
+) -> list[_RunResult]:
+    jobs = [joblib.delayed(_train_and_evaluate)(config, env, instance_count) for config in configs]
+    return joblib.Parallel(n_jobs=-1)(jobs)
 
 
 def train_graph_briefly() -> None:
     """graph after a short training on random cities, tested on 500 of the paper's instances"""
     for steps in (300, 800):
-        seconds, rows = _train_and_test(GraphTraining(steps=steps), MELBOURNE, 500)
+        seconds, rows = _train_and_evaluate(GraphTraining(steps=steps), MELBOURNE, 500)
         print_result(f"{steps} steps in {seconds:.0f} s", format_mean(rows["reward"]))
 
 
 def run_graph_ablations() -> None:
     """graph after 600 steps with one thing changed: R on 300 of the paper's instances, by seed"""
-    for name, change in ABLATIONS.items():
-        configs = [GraphTraining(steps=600, seed=seed, **change) for seed in range(2)]
-        runs = joblib.Parallel(-1)(
-            joblib.delayed(_train_and_test)(one, MELBOURNE, 300) for one in configs
-        )
-        print_result(name, ", ".join(format_mean(rows["reward"]) for _, rows in runs))
+    for name, config in ABLATIONS.items():
+        configs = [replace(config, seed=seed) for seed in range(ABLATION_SEED_COUNT)]
+        results = _train_in_parallel(configs, MELBOURNE, 300)
+        print_result(name, ", ".join(format_mean(result.rows["reward"]) for result in results))
+
+
+def _compute_optimal_costs() -> np.ndarray:
+    """Return the (STATION_EPISODE_COUNT,) minimum mean costs of the test episodes."""
+    suite = StationSuite(STATION_OPTIONS)
+    env = suite.make_env()
+    costs = []
+    for index in range(STATION_EPISODE_COUNT):
+        client_observations, _ = env.reset(seed=suite.get_episode_seed(index))
+        observations, _ = stack_observations(client_observations)
+        laxities = observations[:, Field.LAXITY].astype(int)
+        nearest_distances = get_distances(observations).min(axis=1)
+        costs.append(compute_min_cost(env.config, laxities, nearest_distances))
+    return np.array(costs)
 
 
 def compare_ippo_with_optimum() -> None:
     """IPPO's mean cost on static with the paper's reward, over the exact optimum; 20 episodes"""
-    options: dict[str, Any] = {"scenario": "static", "reward": "paper"}
-    suite, optimum = StationSuite(options), []
-    env = suite.make_env()
-    for index in range(20):
-        observations, _ = stack_observations(env.reset(seed=suite.get_episode_seed(index))[0])
-        laxities = observations[:, Field.LAXITY].astype(int)
-        optimum.append(
-            compute_min_cost(env.config, laxities, get_distances(observations).min(axis=1))
-        )
-    print_result("exact optimum", format_mean(optimum, 1, 4))
-    configs = [IPPOTraining(model=ActorCriticConfig(shared), **options) for shared in (True, False)]
-    runs = joblib.Parallel(-1)(
-        joblib.delayed(_train_and_test)(one, "station", 20, **options) for one in configs
-    )
-    for name, (seconds, rows) in zip(("shared", "per client"), runs, strict=True):
-        excess = -rows["mean_reward"] / np.array(optimum) - 1
+    optimal_costs = _compute_optimal_costs()
+    print_result("exact optimum", format_mean(optimal_costs, scale=1, digits=4))
+    configs = {
+        "shared": IPPOTraining(model=ActorCriticConfig(shared=True), **STATION_OPTIONS),
+        "per client": IPPOTraining(model=ActorCriticConfig(shared=False), **STATION_OPTIONS),
+    }
+    results = _train_in_parallel(list(configs.values()), "station", STATION_EPISODE_COUNT)
+    for name, (seconds, rows) in zip(configs, results, strict=True):
+        excess = -rows["mean_reward"] / optimal_costs - 1
         print_result(f"{name}, {seconds:.0f} s on one core", f"+{format_mean(excess)} %")
 
 

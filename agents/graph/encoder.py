@@ -10,15 +10,19 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from agents.graph.inputs import GraphBatch
+from agents.graph.inputs import N_CLASSES, N_RESOURCES, GraphBatch
 from agents.graph.sparse import sddmm, spmm
 
-USER_FEATURE_DIM = 8  # Four demands, three class flags, and 1.
+USER_FEATURE_DIM = N_RESOURCES + N_CLASSES + 1  # Demands, class flags, and 1.
 COUNT_FEATURE = USER_FEATURE_DIM - 1
 MESSAGE_DIM = 8
-STATIC_FEATURE_DIM, OBJECTIVE_FEATURE_DIM = 19, 9
+STATIC_FEATURE_DIM = 19
+OBJECTIVE_FEATURE_DIM = 9
+ROUND_FEATURE_DIM = 3 * USER_FEATURE_DIM + 2 * MESSAGE_DIM + 8
 MAX_EDGE_LOGIT = 20.0
+MAX_GATE_LOGIT = 5.0
 FORCED_GATE_LOGIT = 50.0
+INITIAL_WEIGHT_SCALE = 0.3  # For the layers whose outputs start small.
 
 
 class GraphEncoding(NamedTuple):
@@ -26,6 +30,20 @@ class GraphEncoding(NamedTuple):
     logit_bias: Tensor  # (n_pairs,) added to the scorer's logits
     gate_logits: Tensor  # (n_servers,) of a Bernoulli mask over servers, sampled before decoding
     server_embeddings: Tensor  # (n_servers, embedding_dim) added to the scorer's first layer
+
+
+class _ServerConstants(NamedTuple):
+    """What every round reads. A server sees the user features with its tightest resource first.
+
+    That order makes the encoding invariant to a permutation of the resources.
+    """
+
+    to_server_order: Tensor  # (n_servers, USER_FEATURE_DIM) column indices
+    to_input_order: Tensor  # (n_servers, USER_FEATURE_DIM) the inverse permutation
+    max_user_count: Tensor  # (n_servers, 1) how many mean users fit, plus 0.5
+    inverse_capacity: Tensor  # (n_servers, USER_FEATURE_DIM) in server order
+    covered_demand: Tensor  # (n_servers, USER_FEATURE_DIM) of the feasible users, in server order
+    inverse_degree: Tensor  # (n_servers, 1)
 
 
 class BipartiteGNNEncoder(nn.Module):
@@ -37,7 +55,7 @@ class BipartiteGNNEncoder(nn.Module):
         self.input_layer = nn.Linear(STATIC_FEATURE_DIM, width)
         self.message_layer = nn.Linear(width, USER_FEATURE_DIM + MESSAGE_DIM)
         self.update_mlp = nn.Sequential(
-            nn.Linear(2 * width + 3 * USER_FEATURE_DIM + 2 * MESSAGE_DIM + 4 + 4, 2 * width),
+            nn.Linear(2 * width + ROUND_FEATURE_DIM, 2 * width),
             nn.ReLU(inplace=True),
             nn.Linear(2 * width, width),
         )
@@ -47,92 +65,145 @@ class BipartiteGNNEncoder(nn.Module):
         with torch.no_grad():
             if feature_version > 1:
                 self.objective_layer = nn.Linear(OBJECTIVE_FEATURE_DIM, width, bias=False)
-                self.objective_layer.weight *= 0.3
+                self.objective_layer.weight *= INITIAL_WEIGHT_SCALE
             for layer in (self.message_layer, self.logit_bias_head):
-                layer.weight[:USER_FEATURE_DIM] *= 0.3
+                layer.weight[:USER_FEATURE_DIM] *= INITIAL_WEIGHT_SCALE
                 layer.bias[COUNT_FEATURE] = 1
-            self.readout.weight *= 0.3
+            self.readout.weight *= INITIAL_WEIGHT_SCALE
             self.readout.bias[0] = 1
 
     def forward(self, batch: GraphBatch) -> GraphEncoding:
-        users, servers, user_features = batch.users, batch.servers, batch.user_features
-        # Each server reads the resources tightest first, so the result is permutation invariant.
-        others = torch.arange(4, USER_FEATURE_DIM, device=user_features.device)
-        to_server_order = torch.cat([batch.resource_order, others.expand(batch.n_servers, -1)], 1)
-        to_input_order = to_server_order.argsort(dim=1)
-        max_count = batch.sorted_capacities[:, :1] + 0.5
-        inverse_capacity = 1 / torch.cat(
-            [batch.sorted_capacities + 0.5, max_count.expand(-1, 4)], 1
-        )
-
-        covered_demand = spmm(servers, users, batch.is_feasible, user_features)
-        covered_demand = covered_demand.gather(1, to_server_order)
-        inverse_degree = 1 / (covered_demand[:, -1:] + 1)
-        static_features = [
-            (covered_demand * inverse_capacity).log1p(),
-            batch.relative_capacities.log1p(),
-            max_count * inverse_capacity[:, :4],
-            max_count.rsqrt(),
-            inverse_degree.sqrt(),
-            2 * batch.utilization_weights - 1,
-        ]
-        state = initial_state = self.input_layer(torch.cat(static_features, dim=1))
-
-        for round_index in range(self.rounds + 1):
-            normalized = functional.layer_norm(state, state.shape[1:])
-            keys, messages = self.message_layer(normalized).split(
-                [USER_FEATURE_DIM, MESSAGE_DIM], 1
+        constants = _compute_server_constants(batch)
+        initial_state = self.input_layer(_compute_static_features(batch, constants))
+        state = initial_state
+        for round_index in range(self.rounds):
+            normalized_state = functional.layer_norm(state, state.shape[1:])
+            edge_logits, messages = self._emit_messages(batch, constants, normalized_state)
+            round_features, expected_demand = _pass_messages(
+                batch, constants, edge_logits, messages
             )
-            edge_logits = sddmm(users, servers, user_features, keys.gather(1, to_input_order))
-            edge_logits = edge_logits.clamp(-MAX_EDGE_LOGIT, MAX_EDGE_LOGIT)
-            if round_index == self.rounds:
-                break
-            exp_logits = edge_logits.exp() * batch.is_feasible
-            sums = spmm(users, servers, exp_logits, functional.pad(messages, (1, 0), value=1))
-            cloud_probs = 1 / (1 + sums[:, :1])
-            user_messages = sums[:, 1:] * cloud_probs
-            probs = exp_logits * cloud_probs[:, 0].index_select(0, users.nodes)
-
-            expected = spmm(servers, users, probs, torch.cat([user_features, user_messages], 1))
-            expected_demand, expected_messages = expected.split(USER_FEATURE_DIM, dim=1)
-            squared_prob_demand = spmm(servers, users, probs * probs, user_features)
-            unserved = torch.cat([user_features * cloud_probs, user_messages], dim=1)
-            unserved_demand, all_messages = spmm(servers, users, None, unserved).split(
-                USER_FEATURE_DIM, 1
-            )
-            demand = torch.stack([expected_demand, squared_prob_demand, unserved_demand], dim=1)
-            demand = demand.gather(2, to_server_order[:, None].expand_as(demand))
-            demand = demand * inverse_capacity[:, None]
-            peaks = demand[:, :, :4].amax(dim=2)
-            summary = [peaks[:, :1].clamp(max=1), peaks[:, 2:].log1p(), demand[:, 0, 3:4].log1p()]
-            update_inputs = [
-                2 * torch.cat([demand.flatten(1), peaks], dim=1).log1p(),
-                3 * (peaks[:, :1] - 1).clamp(-1, 1),
-                expected_messages / (expected_demand[:, COUNT_FEATURE:] + 1),
-                all_messages * inverse_degree,
-                _sum_per_instance(
-                    batch, torch.cat([*summary, inverse_degree], 1) * batch.server_shares
-                ),
-            ]
             if self.objective_layer is not None and round_index % 2 == 0:
-                features = _compute_objective_features(batch, expected_demand.detach())
-                state = state + self.objective_layer(features)
-            state = state + self.update_mlp(
-                torch.cat([normalized, initial_state, *update_inputs], 1)
-            )
+                objective_features = _compute_objective_features(batch, expected_demand.detach())
+                state = state + self.objective_layer(objective_features)
+            update_inputs = torch.cat([normalized_state, initial_state, *round_features], dim=1)
+            state = state + self.update_mlp(update_inputs)
 
-        readout = self.readout(normalized)
-        # The logits are bounded, so that training keeps exploring both values of each gate.
-        gate_logits = 5 * (readout[:, 0] / 2.5).tanh()
-        # Each instance's likeliest usable server is forced open: an empty mask would earn 0.
-        scores = torch.where(covered_demand[:, -1] > 0, readout[:, 0].detach(), -torch.inf)
-        max_scores = scores.new_full((len(batch.views),), -torch.inf)
-        max_scores = max_scores.scatter_reduce(0, batch.server_instances, scores, "amax")
-        is_forced = scores == max_scores[batch.server_instances]
-        gate_logits = gate_logits.masked_fill(is_forced, FORCED_GATE_LOGIT)
-        bias_keys = self.logit_bias_head(normalized).gather(1, to_input_order)
-        logit_bias = sddmm(users, servers, user_features, bias_keys)
-        return GraphEncoding(edge_logits, logit_bias, gate_logits, readout[:, 1:])
+        normalized_state = functional.layer_norm(state, state.shape[1:])
+        edge_logits, _ = self._emit_messages(batch, constants, normalized_state)
+        readout = self.readout(normalized_state)
+        gate_logits = _compute_gate_logits(batch, constants, readout[:, 0])
+        logit_bias = _score_pairs(batch, constants, self.logit_bias_head(normalized_state))
+        return GraphEncoding(edge_logits, logit_bias, gate_logits, server_embeddings=readout[:, 1:])
+
+    def _emit_messages(
+        self, batch: GraphBatch, constants: _ServerConstants, state: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Map state (n_servers, width) to edge logits (n_pairs,) and messages (n_servers, 8)."""
+        keys, messages = self.message_layer(state).split([USER_FEATURE_DIM, MESSAGE_DIM], dim=1)
+        edge_logits = _score_pairs(batch, constants, keys)
+        return edge_logits.clamp(-MAX_EDGE_LOGIT, MAX_EDGE_LOGIT), messages
+
+
+def _compute_server_constants(batch: GraphBatch) -> _ServerConstants:
+    count_columns = torch.arange(N_RESOURCES, USER_FEATURE_DIM, device=batch.capacities.device)
+    to_server_order = torch.cat(
+        [batch.resource_order, count_columns.expand(batch.n_servers, -1)], dim=1
+    )
+    capacities = batch.sorted_capacities + 0.5
+    max_user_count = capacities[:, :1]
+    count_capacities = max_user_count.expand(-1, len(count_columns))
+    covered_demand = spmm(batch.servers, batch.users, batch.is_feasible, batch.user_features)
+    covered_demand = covered_demand.gather(1, to_server_order)
+    return _ServerConstants(
+        to_server_order=to_server_order,
+        to_input_order=to_server_order.argsort(dim=1),
+        max_user_count=max_user_count.contiguous(),
+        inverse_capacity=1 / torch.cat([capacities, count_capacities], dim=1),
+        covered_demand=covered_demand,
+        inverse_degree=1 / (covered_demand[:, COUNT_FEATURE:] + 1),
+    )
+
+
+def _compute_static_features(batch: GraphBatch, constants: _ServerConstants) -> Tensor:
+    """Return the (n_servers, STATIC_FEATURE_DIM) inputs of the first round."""
+    features = [
+        (constants.covered_demand * constants.inverse_capacity).log1p(),
+        batch.relative_capacities.log1p(),
+        constants.max_user_count * constants.inverse_capacity[:, :N_RESOURCES],
+        constants.max_user_count.rsqrt(),
+        constants.inverse_degree.sqrt(),
+        2 * batch.utilization_weights - 1,
+    ]
+    return torch.cat(features, dim=1)
+
+
+def _score_pairs(batch: GraphBatch, constants: _ServerConstants, keys: Tensor) -> Tensor:
+    """Return the (n_pairs,) products of user features and keys (n_servers, 8) in server order."""
+    keys = keys.gather(1, constants.to_input_order)
+    return sddmm(batch.users, batch.servers, batch.user_features, keys)
+
+
+def _pass_messages(
+    batch: GraphBatch, constants: _ServerConstants, edge_logits: Tensor, messages: Tensor
+) -> tuple[list[Tensor], Tensor]:
+    """Spread the users by edge_logits (n_pairs,), and send messages (n_servers, 8) through them.
+
+    Return the features, which have ROUND_FEATURE_DIM columns in all, and each server's expected
+    sum of user features, (n_servers, USER_FEATURE_DIM).
+    """
+    users = batch.users
+    servers = batch.servers
+    user_features = batch.user_features
+
+    # Users take a softmax over their servers and the cloud. The column of ones gives its divisor.
+    exp_logits = edge_logits.exp() * batch.is_feasible
+    sums = spmm(users, servers, exp_logits, functional.pad(messages, (1, 0), value=1))
+    cloud_probs = 1 / (1 + sums[:, :1])
+    user_messages = sums[:, 1:] * cloud_probs
+    probs = exp_logits * cloud_probs[:, 0].index_select(0, users.nodes)
+
+    # Servers sum over their users.
+    weighted_sums = spmm(servers, users, probs, torch.cat([user_features, user_messages], dim=1))
+    expected_demand, expected_messages = weighted_sums.split(USER_FEATURE_DIM, dim=1)
+    squared_prob_demand = spmm(servers, users, probs * probs, user_features)
+    unweighted_inputs = torch.cat([user_features * cloud_probs, user_messages], dim=1)
+    unweighted_sums = spmm(servers, users, None, unweighted_inputs)
+    unserved_demand, all_messages = unweighted_sums.split(USER_FEATURE_DIM, dim=1)
+
+    # loads is (n_servers, 3, USER_FEATURE_DIM): the three demands over the capacity.
+    demands = torch.stack([expected_demand, squared_prob_demand, unserved_demand], dim=1)
+    demands = demands.gather(2, constants.to_server_order[:, None].expand_as(demands))
+    loads = demands * constants.inverse_capacity[:, None]
+    peak_loads = loads[:, :, :N_RESOURCES].amax(dim=2)
+    expected_peak = peak_loads[:, :1]
+    unserved_peak = peak_loads[:, 2:]
+    loosest_resource_load = loads[:, 0, N_RESOURCES - 1 : N_RESOURCES]
+    summary = [
+        expected_peak.clamp(max=1),
+        unserved_peak.log1p(),
+        loosest_resource_load.log1p(),
+        constants.inverse_degree,
+    ]
+    load_features = 2 * torch.cat([loads.flatten(1), peak_loads], dim=1).log1p()
+    overload = 3 * (peak_loads[:, :1] - 1).clamp(-1, 1)
+    weighted_mean_message = expected_messages / (expected_demand[:, COUNT_FEATURE:] + 1)
+    mean_message = all_messages * constants.inverse_degree
+    mean_summary = _sum_per_instance(batch, torch.cat(summary, dim=1) * batch.server_shares)
+    features = [load_features, overload, weighted_mean_message, mean_message, mean_summary]
+    return features, expected_demand
+
+
+def _compute_gate_logits(batch: GraphBatch, constants: _ServerConstants, scores: Tensor) -> Tensor:
+    """Return (n_servers,) logits from unbounded scores (n_servers,)."""
+    # The logits are bounded, so that training keeps exploring both values of each gate.
+    gate_logits = MAX_GATE_LOGIT * (scores / (MAX_GATE_LOGIT / 2)).tanh()
+    # Each instance's likeliest usable server is forced open: an empty mask would earn 0.
+    is_usable = constants.covered_demand[:, COUNT_FEATURE] > 0
+    usable_scores = torch.where(is_usable, scores.detach(), -torch.inf)
+    max_scores = usable_scores.new_full((len(batch.views),), -torch.inf)
+    max_scores = max_scores.scatter_reduce(0, batch.server_instances, usable_scores, "amax")
+    is_forced = usable_scores == max_scores[batch.server_instances]
+    return gate_logits.masked_fill(is_forced, FORCED_GATE_LOGIT)
 
 
 def _sum_per_instance(batch: GraphBatch, values: Tensor) -> Tensor:
@@ -140,26 +211,37 @@ def _sum_per_instance(batch: GraphBatch, values: Tensor) -> Tensor:
     if len(batch.views) == 1:
         return values.sum(dim=0).expand_as(values)
     totals = values.new_zeros(len(batch.views), values.shape[1])
-    return totals.index_add(0, batch.server_instances, values).index_select(
-        0, batch.server_instances
-    )
+    totals = totals.index_add(0, batch.server_instances, values)
+    return totals.index_select(0, batch.server_instances)
 
 
 def _compute_objective_features(batch: GraphBatch, expected_demand: Tensor) -> Tensor:
-    """Return (n_servers, 9): each server's value and cost under the linearized reward."""
-    demand, count = expected_demand[:, :4], expected_demand[:, COUNT_FEATURE:]
-    activity = 1 - (-count).exp()
-    local = torch.cat([demand, activity * batch.capacities, count, activity], dim=1)
-    totals = _sum_per_instance(batch, local) + 1e-3
-    served_demand, active_capacity, served_count, active_count = totals.split([4, 4, 1, 1], dim=1)
-    utilization, share = (
-        (served_demand / active_capacity).clamp(max=1),
-        batch.capacities / active_capacity,
+    """Return (n_servers, 9): each server's value and cost under the linearized reward.
+
+    expected_demand is (n_servers, USER_FEATURE_DIM), in the instance's order of resources.
+    """
+    demand = expected_demand[:, :N_RESOURCES]
+    user_count = expected_demand[:, COUNT_FEATURE:]
+    active_probability = 1 - (-user_count).exp()
+    server_terms = [demand, active_probability * batch.capacities, user_count, active_probability]
+    totals = _sum_per_instance(batch, torch.cat(server_terms, dim=1)) + 1e-3
+    served_demand, active_capacity, served_count, active_count = totals.split(
+        [N_RESOURCES, N_RESOURCES, 1, 1], dim=1
     )
-    ratios = torch.stack([share * utilization, demand / active_capacity, share, utilization], dim=1)
-    cost, value, sizes = ratios.mean(dim=2).split([1, 1, 2], dim=1)
+    utilization = (served_demand / active_capacity).clamp(max=1)
+    capacity_share = batch.capacities / active_capacity
+    ratios = [capacity_share * utilization, demand / active_capacity, capacity_share, utilization]
+    mean_ratios = torch.stack(ratios, dim=1).mean(dim=2)
+    utilization_loss, utilization_gain, share_and_utilization = mean_ratios.split([1, 1, 2], dim=1)
+
+    # The cost and the value are in units of 1 / n_users of reward.
     scale = batch.utilization_weights * batch.user_counts
-    value = (1 - batch.utilization_weights) * count + scale * value
-    logs = (torch.cat([scale * cost, value, 10 * sizes, active_count, count], dim=1) + 0.1).log()
-    profit = 2 * (logs[:, 1:2] - logs[:, :1]).tanh()
-    return torch.cat([0.5 * logs, profit, activity, served_count / batch.user_counts], dim=1)
+    cost = scale * utilization_loss
+    value = (1 - batch.utilization_weights) * user_count + scale * utilization_gain
+    magnitudes = [cost, value, 10 * share_and_utilization, active_count, user_count]
+    logarithms = (torch.cat(magnitudes, dim=1) + 0.1).log()
+    log_cost = logarithms[:, :1]
+    log_value = logarithms[:, 1:2]
+    profit = 2 * (log_value - log_cost).tanh()
+    served_share = served_count / batch.user_counts
+    return torch.cat([0.5 * logarithms, profit, active_probability, served_share], dim=1)

@@ -9,12 +9,14 @@ from torch import Tensor
 
 from agents.graph.sparse import build_adjacencies
 from agents.reinforce.batch import InstanceBatch, InstanceView
+from agents.reinforce.policy import DEFAULT_UTILIZATION_WEIGHT
 from edgegym.jit import jit
 from eua_gym.core import rules
 from eua_gym.core.instance import Instance
 from eua_gym.core.objectives import Objective
 
-N_CLASSES, N_RESOURCES = 3, 4
+N_CLASSES = 3
+N_RESOURCES = 4
 MAX_NORMALIZED_CAPACITY = 1e4  # The capacity of a resource that no user demands.
 
 
@@ -36,8 +38,9 @@ def select_resources(demands: np.ndarray, capacities: np.ndarray) -> tuple[np.nd
         loads = demands.sum(axis=0) / capacities.sum(axis=0).clip(min=1e-100)
         columns = np.sort(np.argsort(-loads, kind="stable")[:N_RESOURCES])
         return demands.take(columns, axis=1), capacities.take(columns, axis=1)
-    if padding := N_RESOURCES - demands.shape[1]:
-        return np.pad(demands, ((0, 0), (0, padding))), np.pad(capacities, ((0, 0), (0, padding)))
+    if missing_count := N_RESOURCES - demands.shape[1]:
+        padding = ((0, 0), (0, missing_count))
+        return np.pad(demands, padding), np.pad(capacities, padding)
     return demands, capacities
 
 
@@ -46,31 +49,46 @@ def _normalize_demands(demands: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.
     means = np.ones(len(demands)) @ demands / len(demands)
     # float32 drops the last digits, which depend on the units and would break ties.
     scaled = (demands / np.where(means > 0, means, 1)).astype(np.float32)
-    return scaled, scaled[:, 0] + scaled[:, 1] + scaled[:, 2] + scaled[:, 3], means
+    sizes = scaled[:, 0] + scaled[:, 1] + scaled[:, 2] + scaled[:, 3]
+    return scaled, sizes, means
 
 
 def compute_decoding_order(instance: Instance, rule: str) -> np.ndarray:
     """Return the (n_users,) users, "largest" or "smallest" first, then by their server count."""
-    sizes = _normalize_demands(select_resources(instance.demands, instance.capacities)[0])[1]
-    return np.lexsort((np.diff(instance.coverage.indptr), -sizes if rule == "largest" else sizes))
+    demands, _ = select_resources(instance.demands, instance.capacities)
+    _, sizes, _ = _normalize_demands(demands)
+    server_counts = np.diff(instance.coverage.indptr)
+    return np.lexsort((server_counts, -sizes if rule == "largest" else sizes))
+
+
+def _compute_size_classes(sizes: np.ndarray) -> np.ndarray:
+    """Return the tercile of each of sizes (n_users,). Equal sizes share their middle rank."""
+    sorted_sizes = np.sort(sizes)
+    first_ranks = sorted_sizes.searchsorted(sizes, "left")
+    end_ranks = sorted_sizes.searchsorted(sizes, "right")
+    middle_ranks = (first_ranks + end_ranks) / 2
+    return (middle_ranks * N_CLASSES / len(sizes)).astype(np.int64)
 
 
 def _normalize_instance(raw_demands: np.ndarray, raw_capacities: np.ndarray) -> NormalizedInstance:
+    """Normalize raw_demands (n_users, 4) and raw_capacities (n_servers, 4)."""
     demands, sizes, means = _normalize_demands(raw_demands)
-    capped = np.minimum(raw_capacities, MAX_NORMALIZED_CAPACITY * len(demands) * means)
+    is_demanded = means > 0
+    clipped = np.minimum(raw_capacities, MAX_NORMALIZED_CAPACITY * len(demands) * means)
     capacities = np.where(
-        means > 0, capped / np.where(means > 0, means, 1), MAX_NORMALIZED_CAPACITY
+        is_demanded, clipped / np.where(is_demanded, means, 1), MAX_NORMALIZED_CAPACITY
     )
-    ordered = np.sort(sizes)
-    # Users of equal size share the class of their middle rank.
-    ranks = (ordered.searchsorted(sizes, "left") + ordered.searchsorted(sizes, "right")) / 2
-    classes = (ranks * N_CLASSES / len(sizes)).astype(np.int64)
-    members = np.eye(N_CLASSES, dtype=np.float32)[:, classes]
-    counts = members.sum(axis=1, keepdims=True)
-    class_sums = np.einsum("cu,uk->ck", members, demands)
-    class_means = np.where(counts > 0, class_sums / counts.clip(min=1), 1).clip(min=1e-6)
+
+    size_classes = _compute_size_classes(sizes)
+    is_member = np.eye(N_CLASSES, dtype=np.float32)[:, size_classes]
+    class_counts = is_member.sum(axis=1, keepdims=True)
+    class_sums = np.einsum("cu,uk->ck", is_member, demands)
+    class_means = np.where(class_counts > 0, class_sums / class_counts.clip(min=1), 1)
     return NormalizedInstance(
-        demands, capacities.astype(np.float32), classes, class_means.astype(np.float32)
+        demands=demands,
+        capacities=capacities.astype(np.float32),
+        size_classes=size_classes,
+        class_mean_demands=class_means.clip(min=1e-6).astype(np.float32),
     )
 
 
@@ -79,21 +97,61 @@ def _find_feasible_pairs(
     demands: np.ndarray, capacities: np.ndarray, indptr: np.ndarray, server_indices: np.ndarray
 ) -> np.ndarray:
     """Return (n_pairs,) whether the user fits on the server when that is empty."""
-    load, pairs = np.zeros(capacities.shape), np.empty(len(capacities), np.int64)
+    load = np.zeros(capacities.shape)
+    pairs = np.empty(len(capacities), np.int64)
     is_feasible = np.zeros(len(server_indices), np.bool_)
     for user in range(len(demands)):
-        arguments = (demands, user, capacities, load, indptr, server_indices, True, pairs)
-        for index in range(rules.list_feasible_pairs(*arguments)):
+        count = rules.list_feasible_pairs(
+            demands, user, capacities, load, indptr, server_indices, True, pairs
+        )
+        for index in range(count):
             is_feasible[pairs[index]] = True
     return is_feasible
 
 
 def get_utilization_weight(objective: Objective) -> float:
     """Return the network's weight input, which is 0.5 for any objective but the paper's."""
-    return float(getattr(objective, "utilization_weight", 0.5))
+    return float(getattr(objective, "utilization_weight", DEFAULT_UTILIZATION_WEIGHT))
+
+
+class _GraphArrays(NamedTuple):
+    """The encoder's inputs, for one instance or concatenated over a batch."""
+
+    pair_users: np.ndarray  # (n_pairs,) indices into the batch
+    pair_servers: np.ndarray  # (n_pairs,)
+    is_feasible: np.ndarray  # (n_pairs,)
+    user_features: np.ndarray  # (n_users, 8): four demands, three class flags, and 1
+    capacities: np.ndarray  # (n_servers, 4) in mean demands
+    relative_capacities: np.ndarray  # (n_servers, 4) in the instance's mean capacities
+    utilization_weights: np.ndarray  # (n_servers, 1) of the server's instance
+    user_counts: np.ndarray  # (n_servers, 1) of the server's instance
+    server_shares: np.ndarray  # (n_servers, 1): 1 over the server count of the server's instance
+
+
+def _build_graph_arrays(view: InstanceView) -> tuple[_GraphArrays, NormalizedInstance]:
+    demands, capacities = select_resources(view.demands, view.capacities)
+    normalized = _normalize_instance(demands, capacities)
+    n_users = len(demands)
+    n_servers = len(capacities)
+    mean_capacities = capacities.mean(axis=0)
+    class_flags = np.eye(N_CLASSES)[normalized.size_classes]
+    arrays = _GraphArrays(
+        pair_users=view.coverage.get_user_indices() + view.users.start,
+        pair_servers=view.coverage.server_indices.astype(np.int64) + view.servers.start,
+        is_feasible=_find_feasible_pairs(*view.get_kernel_arguments()),
+        user_features=np.column_stack([normalized.demands, class_flags, np.ones(n_users)]),
+        capacities=normalized.capacities,
+        relative_capacities=capacities / np.where(mean_capacities > 0, mean_capacities, 1),
+        utilization_weights=np.full((n_servers, 1), get_utilization_weight(view.objective)),
+        user_counts=np.full((n_servers, 1), n_users),
+        server_shares=np.full((n_servers, 1), 1 / n_servers),
+    )
+    return arrays, normalized
 
 
 class GraphBatch(InstanceBatch):
+    """Has the fields of _GraphArrays as tensors, and each server's resources, tightest first."""
+
     def __init__(
         self,
         instances: Sequence[Instance],
@@ -101,36 +159,25 @@ class GraphBatch(InstanceBatch):
         order: str,
         device: torch.device,
     ) -> None:
-        super().__init__(
-            instances, objectives, [compute_decoding_order(i, order) for i in instances]
-        )
-        self.normalized: list[NormalizedInstance] = []
-        columns = zip(*map(self._add_instance, self.views), strict=True)
-        pair_users, pair_servers, *floats = (np.concatenate(column) for column in columns)
-        self.users, self.servers = build_adjacencies(
-            pair_users, pair_servers, self.n_users, self.n_servers, device
-        )
-        tensors: list[Tensor] = [torch.from_numpy(a.astype(np.float32)).to(device) for a in floats]
-        self.is_feasible, self.user_features, self.capacities, relative, scalars = tensors
-        self.utilization_weights, self.user_counts, self.server_shares = scalars.split(1, dim=1)
-        self.sorted_capacities, self.resource_order = self.capacities.sort(dim=1, stable=True)
-        self.relative_capacities = relative.gather(1, self.resource_order)
-        counts = torch.tensor([instance.n_servers for instance in instances])
-        self.server_instances = torch.repeat_interleave(counts).to(device)
+        def to_tensor(array: np.ndarray) -> Tensor:
+            return torch.from_numpy(array.astype(np.float32)).to(device)
 
-    def _add_instance(self, view: InstanceView) -> tuple[np.ndarray, ...]:
-        demands, capacities = select_resources(view.demands, view.capacities)
-        self.normalized.append(normalized := _normalize_instance(demands, capacities))
-        mean, n_users, n_servers = capacities.mean(axis=0), len(demands), len(capacities)
-        classes = np.eye(N_CLASSES)[normalized.size_classes]
-        return (
-            view.coverage.get_user_indices() + view.users.start,
-            view.coverage.server_indices.astype(np.int64) + view.servers.start,
-            _find_feasible_pairs(*view.get_kernel_arguments()),
-            np.column_stack([normalized.demands, classes, np.ones(n_users)]),
-            normalized.capacities,
-            capacities / np.where(mean > 0, mean, 1),
-            np.full(
-                (n_servers, 3), (get_utilization_weight(view.objective), n_users, 1 / n_servers)
-            ),
+        orders = [compute_decoding_order(instance, order) for instance in instances]
+        super().__init__(instances, objectives, orders)
+        instance_arrays, self.normalized = zip(*map(_build_graph_arrays, self.views), strict=True)
+        arrays = _GraphArrays._make(map(np.concatenate, zip(*instance_arrays, strict=True)))
+        self.users, self.servers = build_adjacencies(
+            arrays.pair_users, arrays.pair_servers, self.n_users, self.n_servers, device
         )
+        self.is_feasible = to_tensor(arrays.is_feasible)
+        self.user_features = to_tensor(arrays.user_features)
+        self.capacities = to_tensor(arrays.capacities)
+        self.utilization_weights = to_tensor(arrays.utilization_weights)
+        self.user_counts = to_tensor(arrays.user_counts)
+        self.server_shares = to_tensor(arrays.server_shares)
+        self.sorted_capacities, self.resource_order = self.capacities.sort(dim=1, stable=True)
+        self.relative_capacities = to_tensor(arrays.relative_capacities).gather(
+            1, self.resource_order
+        )
+        server_counts = torch.tensor([instance.n_servers for instance in instances])
+        self.server_instances = torch.repeat_interleave(server_counts).to(device)

@@ -10,9 +10,15 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from agents.graph import rollout
-from agents.graph.encoder import FORCED_GATE_LOGIT, BipartiteGNNEncoder, GraphEncoding
+from agents.graph.encoder import (
+    FORCED_GATE_LOGIT,
+    INITIAL_WEIGHT_SCALE,
+    BipartiteGNNEncoder,
+    GraphEncoding,
+)
 from agents.graph.features import N_FEATURES
 from agents.graph.inputs import GraphBatch, get_utilization_weight
+from agents.reinforce.batch import InstanceView
 from agents.reinforce.policy import (
     NO_SAMPLES,
     FusedPolicy,
@@ -25,6 +31,7 @@ from edgegym.threads import map_in_threads
 from edgegym.validation import check_choice, check_count, check_number
 from eua_gym.core.instance import Instance
 from eua_gym.core.objectives import Objective
+from eua_gym.core.rules import CLOUD
 
 FEATURE_VERSION = 2
 
@@ -53,17 +60,18 @@ class GraphModelConfig:
         check_count("scorer_width", self.scorer_width, 1, 1024)
 
 
-class GraphPolicy(FusedPolicy):
+class GraphPolicy(FusedPolicy[GraphBatch, GraphEncoding]):
     def __init__(self, config: GraphModelConfig, feature_version: int = FEATURE_VERSION) -> None:
         super().__init__()
         check_choice("feature_version", feature_version, (1, 2))
-        self.config, width = config, config.scorer_width
+        self.config = config
+        width = config.scorer_width
         self.encoder = BipartiteGNNEncoder(
             config.planner_width, config.rounds, width, feature_version
         )
         self.input_layer = nn.Linear(N_FEATURES, width, bias=False)
         self.hidden_layer = nn.Linear(width, width)
-        self.output = nn.Parameter(torch.randn(width) * 0.3)
+        self.output = nn.Parameter(torch.randn(width) * INITIAL_WEIGHT_SCALE)
 
     def score_edges(self, features: Tensor, embeddings: Tensor) -> Tensor:
         """Return (n,) scores from features (n, N_FEATURES) and embeddings (n, scorer_width)."""
@@ -80,9 +88,8 @@ class GraphPolicy(FusedPolicy):
             encoding = self.encoder(batch)
         if self.config.gates:
             return encoding
-        return encoding._replace(
-            gate_logits=torch.full_like(encoding.gate_logits, FORCED_GATE_LOGIT)
-        )
+        open_logits = torch.full_like(encoding.gate_logits, FORCED_GATE_LOGIT)
+        return encoding._replace(gate_logits=open_logits)
 
     def run_rollouts(
         self,
@@ -91,23 +98,26 @@ class GraphPolicy(FusedPolicy):
         uniform_samples: Sequence[np.ndarray] | None = None,
         record: bool = False,
     ) -> list[Rollout]:
-        arrays = list(map(to_numpy, encoding))
+        edge_logits, logit_bias, gate_logits, server_embeddings = map(to_numpy, encoding)
         hidden = torch.column_stack([self.hidden_layer.weight, self.hidden_layer.bias, self.output])
         weights = rollout.ScorerWeights(to_numpy(self.input_layer.weight), to_numpy(hidden))
 
         def run_instance(index: int) -> Rollout:
             view = batch.views[index]
-            slices = (view.pairs, view.pairs, view.servers, view.servers)
+            instance_encoding = rollout.InstanceEncoding(
+                edge_logits=edge_logits[view.pairs],
+                logit_bias=logit_bias[view.pairs],
+                gate_logits=gate_logits[view.servers],
+                server_embeddings=server_embeddings[view.servers],
+            )
             actions, decisions = rollout.run_rollouts(
-                uniform_samples[index] if uniform_samples else NO_SAMPLES,
-                record,
-                GraphEncoding._make(
-                    array[rows] for array, rows in zip(arrays, slices, strict=True)
-                ),
-                weights,
-                batch.normalized[index],
-                view.get_kernel_arguments(),
-                get_utilization_weight(view.objective),
+                uniform_samples=uniform_samples[index] if uniform_samples else NO_SAMPLES,
+                record=record,
+                encoding=instance_encoding,
+                weights=weights,
+                normalized=batch.normalized[index],
+                problem=view.get_kernel_arguments(),
+                utilization_weight=get_utilization_weight(view.objective),
             )
             return Rollout(actions, decisions)
 
@@ -116,28 +126,49 @@ class GraphPolicy(FusedPolicy):
     def compute_log_probabilities(
         self, batch: GraphBatch, encoding: GraphEncoding, rollouts: Sequence[Rollout]
     ) -> list[Tensor]:
-        n_servers = [len(view.capacities) for view in batch.views]
-        rows = zip(
-            batch.views,
-            rollouts,
-            encoding.logit_bias.split([len(view.coverage.server_indices) for view in batch.views]),
-            encoding.gate_logits.split(n_servers),
-            encoding.server_embeddings.split(n_servers),
-            strict=True,
-        )
-        tables = []
-        for view, (_, decisions), logit_bias, gate_logits, embeddings in rows:
-            buffer = decisions._make(map(self.to_tensor, decisions))
-            servers = self.to_tensor(view.coverage.server_indices[decisions.pairs]).long()
-            scores = self.score_edges(buffer.features, embeddings.index_select(0, servers))
-            logits = logit_bias.index_select(0, buffer.pairs) + scores
-            log_probs = compute_segment_log_softmax(
-                logits, buffer.decision_indices, buffer.chosen_rows, has_null_option=True
+        pair_counts = [len(view.coverage.server_indices) for view in batch.views]
+        server_counts = [len(view.capacities) for view in batch.views]
+        logit_biases = encoding.logit_bias.split(pair_counts)
+        gate_logits = encoding.gate_logits.split(server_counts)
+        embeddings = encoding.server_embeddings.split(server_counts)
+        return [
+            self._score_decisions(
+                view,
+                rollouts[index].decisions,
+                logit_biases[index],
+                gate_logits[index],
+                embeddings[index],
             )
-            signed_logits = torch.where(buffer.gate_mask, gate_logits, -gate_logits)
-            table = functional.pad(functional.logsigmoid(signed_logits), (len(view.order), 0))
-            tables.append(table.view(-1).index_copy(0, buffer.positions, log_probs).view_as(table))
-        return tables
+            for index, view in enumerate(batch.views)
+        ]
+
+    def _score_decisions(
+        self,
+        view: InstanceView,
+        decisions: rollout.DecisionBuffer,
+        logit_bias: Tensor,
+        gate_logits: Tensor,
+        server_embeddings: Tensor,
+    ) -> Tensor:
+        """Return the (n_episodes, n_users + n_servers) log-probabilities of one instance.
+
+        The tensors are the instance's rows of a GraphEncoding.
+        """
+        servers = self.to_tensor(view.coverage.server_indices[decisions.pairs]).long()
+        features = self.to_tensor(decisions.features)
+        scores = self.score_edges(features, server_embeddings.index_select(0, servers))
+        logits = logit_bias.index_select(0, self.to_tensor(decisions.pairs)) + scores
+        user_log_probs = compute_segment_log_softmax(
+            logits,
+            self.to_tensor(decisions.decision_indices),
+            self.to_tensor(decisions.chosen_rows),
+            has_null_option=True,
+        )
+        signed_logits = torch.where(self.to_tensor(decisions.gate_mask), gate_logits, -gate_logits)
+        gate_log_probs = functional.logsigmoid(signed_logits)
+        table = functional.pad(gate_log_probs, (len(view.order), 0))
+        positions = self.to_tensor(decisions.positions)
+        return table.view(-1).index_copy(0, positions, user_log_probs).view_as(table)
 
     def compute_auxiliary_loss(
         self, batch: GraphBatch, encoding: GraphEncoding, rollouts: Sequence[Rollout]
@@ -147,17 +178,23 @@ class GraphPolicy(FusedPolicy):
         The scorer's features depend on the edge logits outside autograd. A policy gradient for
         them would miss that path, and learning would stall.
         """
-        users, servers = batch.users.nodes, batch.servers.nodes
-        gate_mask = self.to_tensor(np.hstack([one.decisions.gate_mask for one in rollouts]))
-        actions = [
-            np.where(one.actions < 0, -1, one.actions + view.servers.start)
-            for view, one in zip(batch.views, rollouts, strict=True)
-        ]
-        frequencies = (self.to_tensor(np.hstack(actions))[:, users] == servers).float().mean(dim=0)
-        exp_logits = gate_mask[:, servers] * (encoding.edge_logits.exp() * batch.is_feasible)
-        totals = exp_logits.new_ones(len(exp_logits), batch.n_users).index_add(1, users, exp_logits)
-        cross_entropy = (
-            totals.log().mean(0).index_add(0, users, -frequencies * encoding.edge_logits)
-        )
-        parts = cross_entropy.split([len(view.order) for view in batch.views])
-        return self.config.forecast_weight * torch.stack([part.mean() for part in parts]).mean()
+        pair_users = batch.users.nodes
+        pair_servers = batch.servers.nodes
+        gate_masks = []
+        batch_actions = []
+        for view, (actions, decisions) in zip(batch.views, rollouts, strict=True):
+            gate_masks.append(decisions.gate_mask)
+            batch_actions.append(np.where(actions == CLOUD, CLOUD, actions + view.servers.start))
+
+        # These three are (n_episodes, n_pairs).
+        is_open = self.to_tensor(np.hstack(gate_masks))[:, pair_servers]
+        is_chosen = self.to_tensor(np.hstack(batch_actions))[:, pair_users] == pair_servers
+        exp_logits = is_open * (encoding.edge_logits.exp() * batch.is_feasible)
+
+        cloud_terms = exp_logits.new_ones(len(exp_logits), batch.n_users)
+        log_divisors = cloud_terms.index_add(1, pair_users, exp_logits).log().mean(dim=0)
+        frequencies = is_chosen.float().mean(dim=0)
+        user_losses = log_divisors.index_add(0, pair_users, -frequencies * encoding.edge_logits)
+        user_counts = [len(view.order) for view in batch.views]
+        instance_losses = [losses.mean() for losses in user_losses.split(user_counts)]
+        return self.config.forecast_weight * torch.stack(instance_losses).mean()

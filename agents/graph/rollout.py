@@ -1,6 +1,6 @@
 """The graph policy's fused rollout."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy import float32
@@ -13,7 +13,20 @@ from agents.reinforce.fast_math import sample_categorical
 from edgegym.jit import inline, jit, simd
 from eua_gym.core import rules
 
-FORECAST_REFRESHES = 6
+FORECAST_REFRESHES = 6  # per episode
+NO_OPTION = -1  # Selects the cloud.
+
+# An InstanceView's kernel arguments: demands, capacities, indptr and server_indices.
+type ProblemArrays = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+
+
+class InstanceEncoding(NamedTuple):
+    """One instance's rows of a GraphEncoding."""
+
+    edge_logits: np.ndarray  # (n_pairs,)
+    logit_bias: np.ndarray  # (n_pairs,)
+    gate_logits: np.ndarray  # (n_servers,)
+    server_embeddings: np.ndarray  # (n_servers, width)
 
 
 class ScorerWeights(NamedTuple):
@@ -24,21 +37,35 @@ class ScorerWeights(NamedTuple):
 class DecisionBuffer(NamedTuple):
     """The gates, and the steps that had a feasible server with an open gate."""
 
-    gate_mask: Any  # (n_episodes, n_servers)
-    positions: Any  # (n_decisions,) episode × (n_users + n_servers) + step
-    chosen_rows: Any  # (n_decisions,) into the option rows; -1 is the cloud
-    decision_indices: Any  # (n_options,)
-    pairs: Any  # (n_options,)
-    features: Any  # (n_options, N_FEATURES)
+    gate_mask: np.ndarray  # (n_episodes, n_servers)
+    positions: np.ndarray  # (n_decisions,) episode × (n_users + n_servers) + step
+    chosen_rows: np.ndarray  # (n_decisions,) into the option rows; -1 is the cloud
+    decision_indices: np.ndarray  # (n_options,)
+    pairs: np.ndarray  # (n_options,)
+    features: np.ndarray  # (n_options, N_FEATURES)
+
+
+class _EpisodeState(NamedTuple):
+    gate_mask: np.ndarray  # (n_servers,) whether each gate is open
+    load: np.ndarray  # (n_servers, R) in the instance's units
+    user_counts: np.ndarray  # (n_servers,)
+    residual_capacity: np.ndarray  # (n_servers, 4) normalized
+    demand_forecast: np.ndarray  # (n_servers, FORECAST_DIM) of the users after the current one
+    forecast_probs: np.ndarray  # (n_pairs,) the probability with which each pair is in the forecast
 
 
 @simd
 def _score_edge(
     features: np.ndarray, embedding: np.ndarray, weights: ScorerWeights, hidden: np.ndarray
 ) -> np.float32:
-    """Return GraphPolicy.score_edges for one row. hidden (width,) is scratch."""
+    """Return GraphPolicy.score_edges for features (N_FEATURES,) and embedding (width,).
+
+    hidden (width,) is scratch.
+    """
     input_layer, hidden_layer = weights
     width = len(input_layer)
+    bias_column = width
+    output_column = width + 1
     for unit in range(width):
         total = embedding[unit]
         for k in range(N_FEATURES):
@@ -46,137 +73,229 @@ def _score_edge(
         hidden[unit] = max(total, float32(0))
     logit = float32(0)
     for unit in range(width):
-        total = hidden_layer[unit, width]
+        total = hidden_layer[unit, bias_column]
         for k in range(width):
             total += hidden[k] * hidden_layer[unit, k]
-        logit += max(total, float32(0)) * hidden_layer[unit, width + 1]
+        logit += max(total, float32(0)) * hidden_layer[unit, output_column]
     return logit
 
 
 @inline
 def _list_open_pairs(
-    problem: tuple, user: int, load: np.ndarray, gate_mask: np.ndarray, pairs: np.ndarray
+    problem: ProblemArrays, user: int, state: _EpisodeState, pairs: np.ndarray
 ) -> int:
-    """Write the user's feasible pairs with an open gate to pairs, and return their count."""
+    """Write the user's feasible pairs with an open gate to pairs (n_servers,); return the count."""
     demands, capacities, indptr, server_indices = problem
-    count = 0
-    for index in range(
-        rules.list_feasible_pairs(
-            demands, user, capacities, load, indptr, server_indices, True, pairs
-        )
-    ):
-        pairs[count] = pairs[index]
-        count += gate_mask[server_indices[pairs[index]]]
-    return count
+    feasible_count = rules.list_feasible_pairs(
+        demands, user, capacities, state.load, indptr, server_indices, True, pairs
+    )
+    open_count = 0
+    for index in range(feasible_count):
+        pairs[open_count] = pairs[index]
+        open_count += state.gate_mask[server_indices[pairs[index]]]
+    return open_count
+
+
+@inline
+def _compute_softmax_divisor(exp_logits: np.ndarray, pairs: np.ndarray, pair_count: int) -> float:
+    """Return the sum of exp_logits (n_pairs,) at pairs[:pair_count], plus the cloud's 1."""
+    total = 1.0
+    for index in range(pair_count):
+        total += exp_logits[pairs[index]]
+    return total
+
+
+@inline
+def _sample_gates(
+    gate_logits: np.ndarray,
+    uniform_samples: np.ndarray,
+    greedy: bool,
+    logits: np.ndarray,
+    gate_mask: np.ndarray,
+) -> None:
+    """Write gate_mask. Arrays are (n_servers,), except the scratch logits, of size 2 or more."""
+    logits[0] = 0
+    for server in range(len(gate_mask)):
+        logits[1] = gate_logits[server]
+        uniform = 0.0 if greedy else uniform_samples[server]
+        gate_mask[server] = sample_categorical(logits, 2, uniform, greedy)
+
+
+@inline
+def _refresh_forecast(
+    problem: ProblemArrays,
+    normalized: NormalizedInstance,
+    exp_logits: np.ndarray,
+    first_user: int,
+    state: _EpisodeState,
+    pairs: np.ndarray,
+) -> None:
+    """Distribute the users from first_user on over their open pairs, by exp_logits (n_pairs,).
+
+    pairs (n_servers,) is scratch.
+    """
+    demands, _, indptr, server_indices = problem
+    state.demand_forecast.fill(0)
+    state.forecast_probs[indptr[first_user] :].fill(0)
+    for user in range(first_user, len(demands)):
+        pair_count = _list_open_pairs(problem, user, state, pairs)
+        divisor = _compute_softmax_divisor(exp_logits, pairs, pair_count)
+        size_class = normalized.size_classes[user]
+        for pair in pairs[:pair_count]:
+            state.forecast_probs[pair] = exp_logits[pair] / divisor
+            probability = state.forecast_probs[pair]
+            server = server_indices[pair]
+            update_demand_forecast(
+                state.demand_forecast, server, normalized.demands, user, size_class, probability, 1
+            )
+
+
+@inline
+def _remove_from_forecast(
+    problem: ProblemArrays, normalized: NormalizedInstance, user: int, state: _EpisodeState
+) -> None:
+    _, _, indptr, server_indices = problem
+    size_class = normalized.size_classes[user]
+    for pair in range(indptr[user], indptr[user + 1]):
+        probability = state.forecast_probs[pair]
+        if probability > 0:
+            server = server_indices[pair]
+            update_demand_forecast(
+                state.demand_forecast, server, normalized.demands, user, size_class, probability, -1
+            )
+
+
+@inline
+def _find_forced_option(
+    gate_logits: np.ndarray, server_indices: np.ndarray, pairs: np.ndarray, pair_count: int
+) -> int:
+    """Return the last index in pairs[:pair_count] whose server has a forced gate, or NO_OPTION."""
+    for option in range(pair_count - 1, -1, -1):
+        if gate_logits[server_indices[pairs[option]]] == FORCED_GATE_LOGIT:
+            return option
+    return NO_OPTION
 
 
 @jit
 def run_rollouts(
     uniform_samples: np.ndarray,
     record: bool,
-    encoding: Any,
+    encoding: InstanceEncoding,
     weights: ScorerWeights,
     normalized: NormalizedInstance,
-    problem: tuple,
+    problem: ProblemArrays,
     utilization_weight: float,
 ) -> tuple[np.ndarray, DecisionBuffer]:
-    """Return the fields of a Rollout. uniform_samples is NO_SAMPLES for greedy decoding.
+    """Return the fields of a Rollout.
 
-    encoding is one instance's GraphEncoding as arrays, and problem its view's kernel arguments.
+    uniform_samples is (n_episodes, n_users + n_servers), or NO_SAMPLES for greedy decoding.
     A greedy episode could reject every user, for a reward of 0. So until it has served one, a user
     that fits on the server with the forced gate is assigned to it.
     """
-    demands, capacities, indptr, server_indices = problem
-    n_episodes, n_users, n_servers = len(uniform_samples), len(demands), len(capacities)
-    actions, greedy = np.full((n_episodes, n_users), rules.CLOUD), uniform_samples.size == 0
-    max_decisions = record * n_episodes * n_users
-    positions, chosen_rows = np.empty(max_decisions, np.int64), np.empty(max_decisions, np.int64)
-    n_rows = record * n_episodes * len(server_indices) + n_servers
-    decision_indices, pairs = np.empty(n_rows, np.int64), np.empty(n_rows, np.int64)
-    features = np.empty((n_rows, N_FEATURES), float32)
+    demands, capacities, _, server_indices = problem
+    n_episodes = len(uniform_samples)
+    n_users = len(demands)
+    n_servers = len(capacities)
+    n_pairs = len(server_indices)
+    greedy = uniform_samples.size == 0
+    refresh_interval = n_users // FORECAST_REFRESHES + 1
+    exp_logits = np.exp(encoding.edge_logits)
+
+    # Without record, every step overwrites the same option rows.
+    recorded_episodes = n_episodes if record else 0
+    max_decisions = recorded_episodes * n_users
+    max_rows = recorded_episodes * n_pairs + n_servers
+    actions = np.full((n_episodes, n_users), rules.CLOUD)
     gate_masks = np.empty((n_episodes, n_servers), np.bool_)
-    logits, hidden = np.empty(n_servers + 1, float32), np.empty(len(weights.input_layer), float32)
-    exp_logits, probs = np.exp(encoding.edge_logits), np.empty(len(server_indices), float32)
-    forecast, options = np.empty((n_servers, columns.FORECAST_DIM)), np.empty(n_servers, np.int64)
-    scaled, size_classes = normalized.demands, normalized.size_classes
-    n_decisions = first_row = 0
+    positions = np.empty(max_decisions, np.int64)
+    chosen_rows = np.empty(max_decisions, np.int64)
+    decision_indices = np.empty(max_rows, np.int64)
+    row_pairs = np.empty(max_rows, np.int64)
+    features = np.empty((max_rows, N_FEATURES), float32)
+    n_decisions = 0
+    first_row = 0
+
+    open_pairs = np.empty(n_servers, np.int64)
+    logits = np.empty(1 + n_servers, float32)  # The first is the cloud's.
+    hidden = np.empty(len(weights.input_layer), float32)
 
     for episode in range(n_episodes):
-        load, user_counts = np.zeros(capacities.shape), np.zeros(n_servers, np.int64)
-        residual, gate_mask = normalized.capacities.astype(np.float64), gate_masks[episode]
+        state = _EpisodeState(
+            gate_mask=gate_masks[episode],
+            load=np.zeros(capacities.shape),
+            user_counts=np.zeros(n_servers, np.int64),
+            residual_capacity=normalized.capacities.astype(np.float64),
+            demand_forecast=np.empty((n_servers, columns.FORECAST_DIM)),
+            forecast_probs=np.empty(n_pairs, float32),
+        )
+        gate_samples = uniform_samples[episode, n_users:]
+        _sample_gates(encoding.gate_logits, gate_samples, greedy, logits, state.gate_mask)
         has_served = False
-        for server in range(n_servers):
-            logits[0], logits[1] = 0, encoding.gate_logits[server]
-            uniform = 0.0 if greedy else uniform_samples[episode, n_users + server]
-            gate_mask[server] = sample_categorical(logits, 2, uniform, greedy)
 
         for user in range(n_users):
-            if user % (n_users // FORECAST_REFRESHES + 1) == 0:
-                # Distribute the remaining users over the servers that are still feasible.
-                forecast.fill(0)
-                probs[indptr[user] :].fill(0)
-                for later in range(user, n_users):
-                    count, total = _list_open_pairs(problem, later, load, gate_mask, options), 1.0
-                    for pair in options[:count]:
-                        total += exp_logits[pair]
-                    for pair in options[:count]:
-                        probs[pair], server = exp_logits[pair] / total, server_indices[pair]
-                        update_demand_forecast(
-                            forecast, server, scaled, later, size_classes[later], probs[pair], 1
-                        )
-            for pair in range(indptr[user], indptr[user + 1]):
-                if probs[pair] > 0:
-                    server = server_indices[pair]
-                    update_demand_forecast(
-                        forecast, server, scaled, user, size_classes[user], probs[pair], -1
-                    )
-            count, total = _list_open_pairs(problem, user, load, gate_mask, options), 1.0
-            if count == 0:
+            if user % refresh_interval == 0:
+                _refresh_forecast(problem, normalized, exp_logits, user, state, open_pairs)
+            _remove_from_forecast(problem, normalized, user, state)
+            option_count = _list_open_pairs(problem, user, state, open_pairs)
+            if option_count == 0:
                 continue
-            for pair in options[:count]:
-                total += exp_logits[pair]
 
-            logits[0], forced = 0, -1  # Logit 0 is the cloud's.
-            for option in range(count):
-                pair, row = options[option], first_row + option
-                server, class_means = server_indices[pair], normalized.class_mean_demands
+            divisor = _compute_softmax_divisor(exp_logits, open_pairs, option_count)
+            logits[0] = 0
+            for option in range(option_count):
+                pair = open_pairs[option]
+                server = server_indices[pair]
+                row = first_row + option
                 compute_edge_features(
-                    features, row, user, server, scaled, residual, class_means, forecast
+                    features,
+                    row,
+                    user,
+                    server,
+                    normalized.demands,
+                    state.residual_capacity,
+                    normalized.class_mean_demands,
+                    state.demand_forecast,
                 )
-                features[row, columns.IS_IDLE] = user_counts[server] == 0
+                features[row, columns.IS_IDLE] = state.user_counts[server] == 0
                 features[row, columns.UTILIZATION_WEIGHT] = 2 * utilization_weight - 1
-                features[row, columns.EDGE_PROBABILITY] = 2 * exp_logits[pair] / total
-                features[row, columns.OPTION_COUNT] = 2 / count
-                features[row, columns.CLOUD_PROBABILITY] = 2 / total
+                features[row, columns.EDGE_PROBABILITY] = 2 * exp_logits[pair] / divisor
+                features[row, columns.OPTION_COUNT] = 2 / option_count
+                features[row, columns.CLOUD_PROBABILITY] = 2 / divisor
                 features[row, columns.PROGRESS] = 2 * user / n_users - 1
-                score = _score_edge(
-                    features[row], encoding.server_embeddings[server], weights, hidden
-                )
+                embedding = encoding.server_embeddings[server]
+                score = _score_edge(features[row], embedding, weights, hidden)
                 logits[1 + option] = encoding.logit_bias[pair] + score
-                decision_indices[row], pairs[row] = n_decisions, pair
-                if greedy and not has_served and encoding.gate_logits[server] == FORCED_GATE_LOGIT:
-                    forced = option
-            uniform = 0.0 if greedy else uniform_samples[episode, user]
-            option = (
-                forced
-                if forced >= 0
-                else sample_categorical(logits, count + 1, uniform, greedy) - 1
-            )
-            if option >= 0:
-                server = actions[episode, user] = server_indices[options[option]]
-                rules.assign_user(demands, user, load, user_counts, server)
-                rules.add_scaled(residual[server], scaled[user], -1.0)
+                decision_indices[row] = n_decisions
+                row_pairs[row] = pair
+
+            option = NO_OPTION
+            if greedy and not has_served:
+                option = _find_forced_option(
+                    encoding.gate_logits, server_indices, open_pairs, option_count
+                )
+            is_forced = option != NO_OPTION
+            if not is_forced:
+                uniform = 0.0 if greedy else uniform_samples[episode, user]
+                option = sample_categorical(logits, 1 + option_count, uniform, greedy) - 1
+
+            if option != NO_OPTION:
+                server = server_indices[open_pairs[option]]
+                actions[episode, user] = server
+                rules.assign_user(demands, user, state.load, state.user_counts, server)
+                rules.add_scaled(state.residual_capacity[server], normalized.demands[user], -1.0)
                 has_served = True
-            if record and forced < 0:
+            if record and not is_forced:
                 positions[n_decisions] = episode * (n_users + n_servers) + user
-                chosen_rows[n_decisions] = first_row + option if option >= 0 else -1
+                chosen_rows[n_decisions] = NO_OPTION if option == NO_OPTION else first_row + option
                 n_decisions += 1
-                first_row += count
-    return actions, DecisionBuffer(
-        gate_masks,
-        positions[:n_decisions],
-        chosen_rows[:n_decisions],
-        decision_indices[:first_row],
-        pairs[:first_row],
-        features[:first_row],
+                first_row += option_count
+
+    decisions = DecisionBuffer(
+        gate_mask=gate_masks,
+        positions=positions[:n_decisions],
+        chosen_rows=chosen_rows[:n_decisions],
+        decision_indices=decision_indices[:first_row],
+        pairs=row_pairs[:first_row],
+        features=features[:first_row],
     )
+    return actions, decisions

@@ -1,6 +1,6 @@
 """Differentiable sparse products on the coverage graph, with one stored number per pair."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -8,6 +8,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from eua_gym.core.coverage import argsort_by_server
+
+# The pairs per block of sddmm, which bounds the memory of its gathered rows.
+CPU_BLOCK_SIZE = 2**16
+CUDA_BLOCK_SIZE = 2**22
 
 
 class CSRAdjacency(NamedTuple):
@@ -28,21 +32,23 @@ def build_adjacencies(
         return torch.from_numpy(array).to(device)
 
     def build_adjacency(
-        nodes: np.ndarray, count: int, pair_order: Any, neighbor_indices: np.ndarray
+        nodes: np.ndarray,
+        node_count: int,
+        pair_order: np.ndarray | None,
+        neighbor_indices: np.ndarray,
     ) -> CSRAdjacency:
-        sizes = np.bincount(nodes, minlength=count)
-        offsets = sizes.cumsum() - sizes
+        degrees = np.bincount(nodes, minlength=node_count)
         return CSRAdjacency(
-            to_tensor(nodes),
-            None if pair_order is None else to_tensor(pair_order),
-            to_tensor(offsets),
-            to_tensor(neighbor_indices),
+            nodes=to_tensor(nodes),
+            pair_order=None if pair_order is None else to_tensor(pair_order),
+            offsets=to_tensor(degrees.cumsum() - degrees),
+            neighbor_indices=to_tensor(neighbor_indices),
         )
 
-    by_server = argsort_by_server(servers, n_servers)
-    return build_adjacency(users, n_users, None, servers), build_adjacency(
-        servers, n_servers, by_server, users[by_server]
-    )
+    server_order = argsort_by_server(servers, n_servers)
+    by_user = build_adjacency(users, n_users, None, servers)
+    by_server = build_adjacency(servers, n_servers, server_order, users[server_order])
+    return by_user, by_server
 
 
 def spmm(
@@ -66,52 +72,71 @@ def spmm(
 
 
 def sddmm(own: CSRAdjacency, other: CSRAdjacency, left: Tensor, right: Tensor) -> Tensor:
-    """Sampled dense-dense product: the (n_pairs,) dot products of rows of left and right."""
+    """Sampled dense-dense product: the (n_pairs,) dot products of rows of left and right.
+
+    left is (n_own, width), and right is (n_other, width).
+    """
     if torch.is_grad_enabled():
         return _SDDMM.apply(own, other, left, right)
-    block = 2**22 if left.is_cuda else 2**16
+    block_size = CUDA_BLOCK_SIZE if left.is_cuda else CPU_BLOCK_SIZE
     ones = left.new_ones(left.shape[1])
-    blocks = zip(own.nodes.split(block), other.nodes.split(block), strict=True)
-    return torch.cat(
-        [left.index_select(0, a).mul_(right.index_select(0, b)) @ ones for a, b in blocks]
-    )
+    blocks = zip(own.nodes.split(block_size), other.nodes.split(block_size), strict=True)
+    dot_products = []
+    for own_nodes, other_nodes in blocks:
+        products = left.index_select(0, own_nodes).mul_(right.index_select(0, other_nodes))
+        dot_products.append(products @ ones)
+    return torch.cat(dot_products)
+
+
+class _ProductContext(Protocol):
+    """The autograd context of both products."""
+
+    own: CSRAdjacency
+    other: CSRAdjacency
+    saved_tensors: tuple[Tensor, Tensor]
+
+    def save_for_backward(self, *tensors: Tensor | None) -> None: ...
 
 
 # Each product's gradient consists of the two products. Autograd's would sort the pairs each time.
 class _SpMM(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, own: CSRAdjacency, other: CSRAdjacency, weights: Any, messages: Tensor
+        ctx: _ProductContext,
+        own: CSRAdjacency,
+        other: CSRAdjacency,
+        weights: Tensor | None,
+        messages: Tensor,
     ) -> Tensor:
-        ctx.adjacencies = own, other
+        ctx.own = own
+        ctx.other = other
         ctx.save_for_backward(weights, messages)
         return spmm(own, other, weights, messages)
 
     @staticmethod
-    def backward(ctx: Any, output_gradient: Tensor) -> tuple[Any, ...]:
-        (own, other), (weights, messages) = ctx.adjacencies, ctx.saved_tensors
-        weight_gradient = (
-            None if weights is None else sddmm(own, other, output_gradient.contiguous(), messages)
-        )
-        return None, None, weight_gradient, spmm(other, own, weights, output_gradient)
+    def backward(ctx: _ProductContext, output_gradient: Tensor) -> tuple[Tensor | None, ...]:
+        weights, messages = ctx.saved_tensors
+        weight_gradient = None
+        if weights is not None:
+            weight_gradient = sddmm(ctx.own, ctx.other, output_gradient.contiguous(), messages)
+        message_gradient = spmm(ctx.other, ctx.own, weights, output_gradient)
+        return None, None, weight_gradient, message_gradient
 
 
 class _SDDMM(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, own: CSRAdjacency, other: CSRAdjacency, left: Tensor, right: Tensor
+        ctx: _ProductContext, own: CSRAdjacency, other: CSRAdjacency, left: Tensor, right: Tensor
     ) -> Tensor:
-        ctx.adjacencies = own, other
+        ctx.own = own
+        ctx.other = other
         ctx.save_for_backward(left, right)
         return sddmm(own, other, left, right)
 
     @staticmethod
-    def backward(ctx: Any, output_gradient: Tensor) -> tuple[Any, ...]:
-        (own, other), (left, right) = ctx.adjacencies, ctx.saved_tensors
+    def backward(ctx: _ProductContext, output_gradient: Tensor) -> tuple[Tensor | None, ...]:
+        left, right = ctx.saved_tensors
         output_gradient = output_gradient.contiguous()
-        return (
-            None,
-            None,
-            spmm(own, other, output_gradient, right),
-            spmm(other, own, output_gradient, left),
-        )
+        left_gradient = spmm(ctx.own, ctx.other, output_gradient, right)
+        right_gradient = spmm(ctx.other, ctx.own, output_gradient, left)
+        return None, None, left_gradient, right_gradient

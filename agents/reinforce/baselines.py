@@ -1,24 +1,26 @@
 """REINFORCE baselines, which turn episode rewards into advantages."""
 
-from typing import Any, Literal, Protocol
+from typing import Literal, Protocol, cast
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from agents.training import distributed
 
 BaselineName = Literal["scst", "ema", "shared", "local"]
+STANDARDIZATION_EPSILON = 1e-4
 
 
-class SampledEpisodes(Protocol):
-    """Sampled episodes on a batch of problems. Arrays may be NumPy arrays or tensors."""
+class SampledEpisodes[Array: (np.ndarray, Tensor)](Protocol):
+    """Sampled episodes on a batch of problems."""
 
-    rewards: Any  # (batch_size, samples)
+    rewards: Array  # (batch_size, samples)
 
-    def compute_greedy_rewards(self) -> Any:
+    def compute_greedy_rewards(self) -> Array:
         """Return the (batch_size, 1) rewards of greedy episodes on the same problems."""
 
-    def compute_local_rewards(self) -> Any:
+    def compute_local_rewards(self) -> Array | list[Array]:
         """Return (samples, n_positions) local credit for each problem."""
 
 
@@ -28,36 +30,52 @@ class Baseline:
     shared subtracts the mean of the problem's other samples, and local does so with local credit.
     """
 
-    def __init__(self, name: BaselineName, ema_decay: float, device: Any = "cpu") -> None:
-        self.name, self.ema_decay = name, ema_decay
+    def __init__(
+        self, name: BaselineName, ema_decay: float, device: torch.device | str = "cpu"
+    ) -> None:
+        self.name = name
+        self.ema_decay = ema_decay
         self.average_reward = torch.full((), torch.nan, dtype=torch.float64, device=device)
 
-    def compute_advantages(self, episodes: SampledEpisodes) -> Any:
-        """Return each problem's advantages: (samples, n_positions) if local, else (samples, 1)."""
+    def compute_advantages[Array: (np.ndarray, Tensor)](
+        self, episodes: SampledEpisodes[Array]
+    ) -> Array:
+        """Return each problem's advantages: (samples, n_positions) if local, else (samples, 1).
+
+        If the local credit is a list, because the problems differ in size, so is the result.
+        """
         rewards = episodes.rewards
         if self.name == "scst":
             return (rewards - episodes.compute_greedy_rewards())[..., None]
         if self.name == "ema":
-            mean = torch.as_tensor(rewards.mean()).to(self.average_reward)
-            distributed.all_reduce_mean([mean])
-            average = torch.where(self.average_reward.isnan(), mean, self.average_reward)
-            self.average_reward.copy_(average.lerp(mean, 1 - self.ema_decay))
-            is_numpy = isinstance(rewards, np.ndarray)
-            return (rewards - (average.item() if is_numpy else average.float()))[..., None]
-        credit = episodes.compute_local_rewards() if self.name == "local" else rewards[..., None]
-        return (
-            list(map(_leave_one_out, credit))
-            if isinstance(credit, list)
-            else _leave_one_out(credit)
-        )
+            average = self._update_average(torch.as_tensor(rewards.mean()))
+            if isinstance(rewards, np.ndarray):
+                return (rewards - average.item())[..., None]
+            return (rewards - average.float())[..., None]
+        if self.name == "shared":
+            return _subtract_other_samples(rewards[..., None])
+        credit = episodes.compute_local_rewards()
+        if isinstance(credit, list):
+            return cast(Array, [_subtract_other_samples(values) for values in credit])
+        return _subtract_other_samples(credit)
+
+    def _update_average(self, mean_reward: Tensor) -> Tensor:
+        """Add this process's mean_reward to the moving average, and return the previous average."""
+        mean_reward = mean_reward.to(self.average_reward)
+        distributed.all_reduce_mean([mean_reward])
+        previous = torch.where(self.average_reward.isnan(), mean_reward, self.average_reward)
+        self.average_reward.copy_(previous.lerp(mean_reward, 1 - self.ema_decay))
+        return previous
 
 
-def _leave_one_out(values: Any) -> Any:
-    """Subtract the mean of the other samples from values (..., samples, n_positions)."""
-    samples = values.shape[-2]
-    return (values - values.mean(-2)[..., None, :]) * (samples / (samples - 1))
+def _subtract_other_samples[Array: (np.ndarray, Tensor)](values: Array) -> Array:
+    """Subtract the leave-one-out mean from values (..., samples, n_positions)."""
+    sample_count = values.shape[-2]
+    centered = values - values.mean(-2)[..., None, :]
+    return centered * (sample_count / (sample_count - 1))
 
 
 def standardize_advantages(advantages: np.ndarray) -> np.ndarray:
     """Divide one problem's advantages by their root mean square, which keeps equal ones small."""
-    return advantages / (np.sqrt(np.mean(advantages**2)) + 1e-4)
+    root_mean_square = np.sqrt(np.mean(advantages**2))
+    return advantages / (root_mean_square + STANDARDIZATION_EPSILON)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -25,9 +24,9 @@ class InstanceView:
     capacities: np.ndarray  # (n_servers, R)
     coverage: Coverage
 
-    def get_kernel_arguments(self) -> tuple[Any, ...]:
+    def get_kernel_arguments(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """Return demands, capacities, indptr and server_indices."""
-        return self.demands, self.capacities, *self.coverage
+        return self.demands, self.capacities, self.coverage.indptr, self.coverage.server_indices
 
     def to_allocations(self, actions: np.ndarray) -> np.ndarray:
         """Reorder actions (n_episodes, n_users) from decoding order to arrival order."""
@@ -41,6 +40,8 @@ class InstanceView:
 
 
 class InstanceBatch:
+    """Concatenates instances. Each of orders is (n_users,), the instance's row for each step."""
+
     def __init__(
         self,
         instances: Sequence[Instance],
@@ -48,13 +49,23 @@ class InstanceBatch:
         orders: Sequence[np.ndarray],
     ) -> None:
         self.views: list[InstanceView] = []
-        self.n_users = self.n_servers = self.n_pairs = 0
+        self.n_users = 0
+        self.n_servers = 0
+        self.n_pairs = 0
         for instance, objective, order in zip(instances, objectives, orders, strict=True):
             coverage = Coverage(*reorder_users(*instance.coverage, order))
-            users = slice(self.n_users, self.n_users + len(order))
-            servers = slice(self.n_servers, self.n_servers + instance.n_servers)
-            pairs = slice(self.n_pairs, self.n_pairs + len(coverage.server_indices))
-            demands = np.ascontiguousarray(instance.users[order, DEMAND_OFFSET:])
-            arrays = (order, demands, instance.capacities, coverage)
-            self.views.append(InstanceView(instance, objective, users, servers, pairs, *arrays))
-            self.n_users, self.n_servers, self.n_pairs = users.stop, servers.stop, pairs.stop
+            view = InstanceView(
+                instance=instance,
+                objective=objective,
+                users=slice(self.n_users, self.n_users + len(order)),
+                servers=slice(self.n_servers, self.n_servers + instance.n_servers),
+                pairs=slice(self.n_pairs, self.n_pairs + len(coverage.server_indices)),
+                order=order,
+                demands=np.ascontiguousarray(instance.users[order, DEMAND_OFFSET:]),
+                capacities=instance.capacities,
+                coverage=coverage,
+            )
+            self.views.append(view)
+            self.n_users = view.users.stop
+            self.n_servers = view.servers.stop
+            self.n_pairs = view.pairs.stop

@@ -7,13 +7,18 @@ from numpy import float32
 
 from edgegym.jit import inline, simd
 
+MAX_TANH_INPUT = 7.7  # Above it, tanh is within 1e-6 of 1.
+EXP_RANGE = 32  # exp(x) is computed as exp(x / EXP_RANGE) squared five times.
+
 
 def _expand_lambert_fraction(terms: int) -> list[np.ndarray]:
     """Expand tanh(x) / x = 1 / (1 + x² / (3 + x² / (5 + …))) as two polynomials in x²."""
-    numerator, denominator = np.array([1.0]), np.array([2.0 * terms - 1])
+    numerator = np.array([1.0])
+    denominator = np.array([2.0 * terms - 1])
     for odd in range(2 * terms - 3, 0, -2):
-        shifted = np.append(numerator, 0)
-        numerator, denominator = denominator, np.polyadd(odd * denominator, shifted)
+        numerator_times_square = np.append(numerator, 0)
+        numerator = denominator
+        denominator = np.polyadd(odd * denominator, numerator_times_square)
     return [(side / denominator[-1]).astype(float32) for side in (numerator, denominator)]
 
 
@@ -23,9 +28,10 @@ _NUMERATOR, _DENOMINATOR = _expand_lambert_fraction(14)
 @simd
 def compute_tanh(x: np.float32) -> np.float32:
     """Lambert's continued fraction, cut at 14 terms: within 1e-6 of the true value."""
-    x = min(max(x, float32(-7.7)), float32(7.7))
+    x = min(max(x, float32(-MAX_TANH_INPUT)), float32(MAX_TANH_INPUT))
     square = x * x
-    numerator = denominator = float32(0)
+    numerator = float32(0)
+    denominator = float32(0)
     for power in range(len(_NUMERATOR)):
         numerator = numerator * square + _NUMERATOR[power]
     for power in range(len(_DENOMINATOR)):
@@ -36,7 +42,7 @@ def compute_tanh(x: np.float32) -> np.float32:
 @simd
 def compute_negative_exp(x: np.float32) -> np.float32:
     """exp(x) for x <= 0, within 1e-6 of the true value: a series, then five squarings."""
-    x = max(x, float32(-32)) * float32(1 / 32)
+    x = max(x, float32(-EXP_RANGE)) * float32(1 / EXP_RANGE)
     excess = float32(1 / 720) + x * float32(1 / 5040)
     excess = float32(1 / 24) + x * (float32(1 / 120) + x * excess)
     excess = x * (float32(1) + x * (float32(1 / 2) + x * (float32(1 / 6) + x * excess)))

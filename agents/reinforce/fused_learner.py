@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from itertools import batched
-from typing import Any
+from typing import SupportsFloat
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from agents.envs import PROBLEM_OPTIONS
 from agents.reinforce.baselines import standardize_advantages
@@ -22,17 +23,25 @@ type TaskGenerator = Callable[[np.random.Generator], tuple[Instance, Objective]]
 VALIDATION_BATCH_USERS = 16_000
 
 
-class _Episodes:
+class _Episodes[BatchT: InstanceBatch, EncodingT]:
     """Implements SampledEpisodes."""
 
     def __init__(
-        self, model: FusedPolicy, batch: InstanceBatch, encoding: Any, rollouts: Sequence[Rollout]
+        self,
+        model: FusedPolicy[BatchT, EncodingT],
+        batch: BatchT,
+        encoding: EncodingT,
+        rollouts: Sequence[Rollout],
     ) -> None:
-        self.model, self.batch, self.encoding, self.rollouts = model, batch, encoding, rollouts
+        self.model = model
+        self.batch = batch
+        self.encoding = encoding
+        self.rollouts = rollouts
         self.rewards = compute_rewards(batch.views, rollouts)
 
     def compute_greedy_rewards(self) -> np.ndarray:
-        return compute_rewards(self.batch.views, self.model.run_rollouts(self.batch, self.encoding))
+        greedy_rollouts = self.model.run_rollouts(self.batch, self.encoding)
+        return compute_rewards(self.batch.views, greedy_rollouts)
 
     def compute_local_rewards(self) -> list[np.ndarray]:
         return [
@@ -79,65 +88,88 @@ class FusedLearner(ReinforceLearner):
     ) -> None:
         super().__init__(config, model, device)
         env_tasks = create_env_tasks(config)
-        self.tasks, self.min_user_count = tasks or env_tasks, min_user_count
+        self.tasks = tasks or env_tasks
+        self.min_user_count = min_user_count
         self.validation_batches = {"scenario": self._prepare_validation_batches(env_tasks)}
         if tasks:
             self.validation_batches["problems"] = self._prepare_validation_batches(tasks)
 
     def _prepare_validation_batches(self, tasks: TaskGenerator) -> list[InstanceBatch]:
-        sampled = list(map(tasks, self.make_validation_rngs()))
-        size = max(VALIDATION_BATCH_USERS * len(sampled) // sum(t[0].n_users for t in sampled), 1)
-        groups = batched(sampled, size, strict=False)
-        return [self.model.prepare_batch(*zip(*group, strict=True)) for group in groups]
+        sampled_tasks = [tasks(rng) for rng in self.make_validation_rngs()]
+        user_count = sum(instance.n_users for instance, _ in sampled_tasks)
+        batch_size = max(VALIDATION_BATCH_USERS * len(sampled_tasks) // user_count, 1)
+        batches = []
+        for group in batched(sampled_tasks, batch_size, strict=False):
+            instances, objectives = zip(*group, strict=True)
+            batches.append(self.model.prepare_batch(instances, objectives))
+        return batches
 
-    def step(self, index: int) -> dict[str, Any]:
+    def step(self, index: int) -> dict[str, SupportsFloat]:
         metrics = self.compute_gradients(index)
-        norm, rate = self.update_parameters(index, index), self.config.compute_learning_rate(index)
-        return metrics | {"gradient_norm": norm, "learning_rate": rate}
+        metrics["gradient_norm"] = self.update_parameters(index, update_count=index)
+        metrics["learning_rate"] = self.config.compute_learning_rate(index)
+        return metrics
 
-    def compute_gradients(self, index: int) -> dict[str, Any]:
+    def compute_gradients(self, index: int) -> dict[str, SupportsFloat]:
         """Set the policy gradient (Eq. 27) on this process's share of the batch. Return metrics."""
-        config, model, rngs = self.config, self.model.train(), self.make_training_rngs(index)
+        config = self.config
+        model = self.model.train()
+        rngs = self.make_training_rngs(index)
         instances, objectives = zip(*map(self.tasks, rngs), strict=True)
-        uniform_samples = [
-            rng.random((config.samples, instance.n_users + instance.n_servers))
-            for rng, instance in zip(rngs, instances, strict=True)
-        ]
+        shapes = [(config.samples, instance.n_users + instance.n_servers) for instance in instances]
+        uniform_samples = [rng.random(shape) for rng, shape in zip(rngs, shapes, strict=True)]
+
         batch = model.prepare_batch(instances, objectives)
         with enable_mixed_precision(self.device, config.mixed_precision):
             encoding = model.encode_batch(batch)
         rollouts = model.run_rollouts(batch, encoding, uniform_samples, record=True)
         episodes = _Episodes(model, batch, encoding, rollouts)
-        advantages = self.baseline.compute_advantages(episodes)
-        user_shares = [1 / max(instance.n_users, self.min_user_count) for instance in instances]
-        if config.standardize:
-            pairs = zip(advantages, user_shares, strict=True)
-            advantages = [standardize_advantages(values) * share for values, share in pairs]
 
-        def flatten(arrays: Sequence[Any]) -> torch.Tensor:
-            pairs = zip(arrays, uniform_samples, strict=True)
-            flat = np.concatenate([np.broadcast_to(a, like.shape).ravel() for a, like in pairs])
-            return model.to_tensor(flat.astype(np.float32))
+        user_shares = [1 / max(instance.n_users, self.min_user_count) for instance in instances]
+        advantages = list(self.baseline.compute_advantages(episodes))
+        if config.standardize:
+            advantages = [
+                standardize_advantages(values) * share
+                for values, share in zip(advantages, user_shares, strict=True)
+            ]
 
         tables = model.compute_log_probabilities(batch, encoding, rollouts)
         log_probs = torch.cat([table.ravel() for table in tables])
-        negative_log_probs = -log_probs.detach() * flatten(user_shares)
-        bonus = config.compute_entropy_weight(index) * negative_log_probs
+        entropy_terms = -log_probs.detach() * self._flatten_values(user_shares, shapes)
+        entropy_bonus = config.compute_entropy_weight(index) * entropy_terms
+        coefficients = self._flatten_values(advantages, shapes) + entropy_bonus
         n_episodes = len(instances) * config.samples
-        loss = -((flatten(advantages) + bonus) * log_probs).sum() / n_episodes
-        loss = loss + model.compute_auxiliary_loss(batch, encoding, rollouts)
+        policy_loss = -(coefficients * log_probs).sum() / n_episodes
+        loss = policy_loss + model.compute_auxiliary_loss(batch, encoding, rollouts)
         self.clear_gradients()
         loss.backward()
-        entropy = negative_log_probs.sum() / n_episodes
-        return {"reward": episodes.rewards.mean(), "entropy": entropy, "loss": loss.detach()}
+        return {
+            "reward": episodes.rewards.mean(),
+            "entropy": entropy_terms.sum() / n_episodes,
+            "loss": loss.detach(),
+        }
+
+    def _flatten_values(
+        self, values: Sequence[np.ndarray | float], shapes: Sequence[tuple[int, int]]
+    ) -> Tensor:
+        """Broadcast each instance's values to its shape, and concatenate all into one vector."""
+        vectors = [
+            np.broadcast_to(value, shape).ravel()
+            for value, shape in zip(values, shapes, strict=True)
+        ]
+        return self.model.to_tensor(np.concatenate(vectors).astype(np.float32))
 
     @torch.no_grad()
     def validate(self) -> dict[str, float]:
-        model, means = self.model.eval(), {}
+        model = self.model.eval()
+        mean_rewards = {}
         for name, batches in self.validation_batches.items():
-            rewards = [
-                compute_rewards(batch.views, model.run_rollouts(batch, model.encode_batch(batch)))
-                for batch in batches
-            ]
-            means[name] = float(np.concatenate(rewards).mean())
-        return {"reward": float(np.mean(list(means.values())))} | (means if len(means) > 1 else {})
+            rewards = []
+            for batch in batches:
+                rollouts = model.run_rollouts(batch, model.encode_batch(batch))
+                rewards.append(compute_rewards(batch.views, rollouts))
+            mean_rewards[name] = float(np.concatenate(rewards).mean())
+        metrics = {"reward": float(np.mean(list(mean_rewards.values())))}
+        if len(mean_rewards) > 1:
+            metrics |= mean_rewards
+        return metrics

@@ -18,6 +18,7 @@ from eua_gym.core.objectives import Objective, UtilizationObjective
 
 MAX_WIDTH = 4096
 DEFAULT_WIDTH = 16
+DEFAULT_UTILIZATION_WEIGHT = 0.5
 NO_SAMPLES = np.zeros((1, 0))  # The uniform_samples of one greedy episode, in a kernel.
 
 
@@ -28,7 +29,7 @@ class Rollout(NamedTuple):
     decisions: Any = None  # the policy's DecisionBuffer, if it was recorded
 
 
-class FusedPolicy(nn.Module):
+class FusedPolicy[BatchT: InstanceBatch, EncodingT](nn.Module):
     """Encodes in torch, rolls out in a compiled kernel, then scores its decisions in torch.
 
     An episode has a position for a decision about each user, then one about each server.
@@ -45,16 +46,16 @@ class FusedPolicy(nn.Module):
 
     def prepare_batch(
         self, instances: Sequence[Instance], objectives: Sequence[Objective]
-    ) -> InstanceBatch:
+    ) -> BatchT:
         raise NotImplementedError
 
-    def encode_batch(self, batch: Any) -> Any:
+    def encode_batch(self, batch: BatchT) -> EncodingT:
         raise NotImplementedError
 
     def run_rollouts(
         self,
-        batch: Any,
-        encoding: Any,
+        batch: BatchT,
+        encoding: EncodingT,
         uniform_samples: Sequence[np.ndarray] | None = None,
         record: bool = False,
     ) -> list[Rollout]:
@@ -62,18 +63,18 @@ class FusedPolicy(nn.Module):
         raise NotImplementedError
 
     def compute_log_probabilities(
-        self, batch: Any, encoding: Any, rollouts: Sequence[Rollout]
+        self, batch: BatchT, encoding: EncodingT, rollouts: Sequence[Rollout]
     ) -> list[Tensor]:
         """Return (n_episodes, n_users + n_servers) per instance; 0 where there was no decision."""
         raise NotImplementedError
 
     def compute_auxiliary_loss(
-        self, batch: Any, encoding: Any, rollouts: Sequence[Rollout]
+        self, batch: BatchT, encoding: EncodingT, rollouts: Sequence[Rollout]
     ) -> Tensor:
         """Return a supervised loss to add to the policy gradient's, averaged over instances."""
         return torch.zeros((), device=self.device)
 
-    def run_beam_search(self, batch: Any, encoding: Any, width: int) -> list[Rollout]:
+    def run_beam_search(self, batch: BatchT, encoding: EncodingT, width: int) -> list[Rollout]:
         raise NotImplementedError
 
 
@@ -95,15 +96,15 @@ def compute_segment_log_softmax(
     logits and decision_indices are (n_options,). chosen_rows (n_decisions,) indexes logits, or is
     -1 for the null option, an additional one with logit 0.
     """
-    peaks = logits.new_zeros(len(chosen_rows))
-    peaks.scatter_reduce_(
+    max_logits = logits.new_zeros(len(chosen_rows))
+    max_logits.scatter_reduce_(
         0, decision_indices, logits.detach(), "amax", include_self=has_null_option
     )
-    totals = (-peaks).exp() if has_null_option else torch.zeros_like(peaks)
-    shifted = logits - peaks.index_select(0, decision_indices)
-    totals = totals.index_add(0, decision_indices, shifted.exp())
+    totals = (-max_logits).exp() if has_null_option else torch.zeros_like(max_logits)
+    shifted_logits = logits - max_logits.index_select(0, decision_indices)
+    totals = totals.index_add(0, decision_indices, shifted_logits.exp())
     chosen_logits = logits.index_select(0, chosen_rows.clamp(min=0)) * (chosen_rows >= 0)
-    return chosen_logits - peaks - totals.log()
+    return chosen_logits - max_logits - totals.log()
 
 
 class PolicyAgent:
@@ -123,7 +124,7 @@ class PolicyAgent:
         self,
         policy: FusedPolicy,
         *,
-        utilization_weight: float = 0.5,
+        utilization_weight: float = DEFAULT_UTILIZATION_WEIGHT,
         decoding: str = "greedy",
         width: int | None = None,
         seed: int = 0,
@@ -137,7 +138,8 @@ class PolicyAgent:
         check_count("seed", seed, 0)
         self.objective = UtilizationObjective(utilization_weight)
         self.policy = policy.to(select_device(device)).eval()
-        self.decoding, self.seed = decoding, seed
+        self.decoding = decoding
+        self.seed = seed
 
     @torch.inference_mode()
     def allocate(self, instance: Instance) -> np.ndarray:
@@ -147,17 +149,19 @@ class PolicyAgent:
             instance: The users and servers.
         """
         batch = self.policy.prepare_batch([instance], [self.objective])
-        encoding, (view,) = self.policy.encode_batch(batch), batch.views
+        (view,) = batch.views
+        encoding = self.policy.encode_batch(batch)
         if self.decoding == "beam":
             (rollout,) = self.policy.run_beam_search(batch, encoding, self.width)
         elif self.decoding == "sample":
             rng = make_rng_from_data(self.seed, instance.users)
-            samples = rng.random((self.width, instance.n_users + instance.n_servers))
-            (rollout,) = self.policy.run_rollouts(batch, encoding, [samples])
+            uniform_samples = rng.random((self.width, instance.n_users + instance.n_servers))
+            (rollout,) = self.policy.run_rollouts(batch, encoding, [uniform_samples])
         else:
             (rollout,) = self.policy.run_rollouts(batch, encoding)
-        best = view.compute_rewards(rollout.actions).argmax() if len(rollout.actions) > 1 else 0
-        return view.to_allocations(rollout.actions[best, None])[0]
+        actions = rollout.actions
+        best_episode = view.compute_rewards(actions).argmax() if len(actions) > 1 else 0
+        return view.to_allocations(actions[best_episode, None])[0]
 
 
 def load_policy_agent(
@@ -168,4 +172,6 @@ def load_policy_agent(
         policy = build_policy()
     checkpoint.load_weights(policy, checkpoint.kind)
     weight = checkpoint.config["utilization_weight"]
-    return partial(PolicyAgent, policy, utilization_weight=0.5 if weight is None else weight)
+    if weight is None:
+        weight = DEFAULT_UTILIZATION_WEIGHT
+    return partial(PolicyAgent, policy, utilization_weight=weight)
