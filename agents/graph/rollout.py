@@ -141,7 +141,8 @@ def _refresh_forecast(
         pair_count = _list_open_pairs(problem, user, state, pairs)
         divisor = _compute_softmax_divisor(exp_logits, pairs, pair_count)
         size_class = normalized.size_classes[user]
-        for pair in pairs[:pair_count]:
+        for index in range(pair_count):
+            pair = pairs[index]
             state.forecast_probs[pair] = exp_logits[pair] / divisor
             probability = state.forecast_probs[pair]
             server = server_indices[pair]
