@@ -1,7 +1,7 @@
 """The graph policy's training settings."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Self
 
@@ -18,6 +18,8 @@ from eua_gym import Instance, RandomCityGenerator, UtilizationObjective
 from eua_gym.core.objectives import Objective
 
 GENERATOR_VERSION = 3
+# Greedy decoding improves little until the argmax changes, which a lower rate delays.
+DEFAULT_LEARNING_RATE = 6e-3
 MIN_USER_COUNT = 100  # Smaller instances would otherwise dominate the gradient.
 PAPER_UTILIZATION_WEIGHT = 0.5
 # For each generator version, the share of tasks with the paper's weight.
@@ -33,7 +35,12 @@ class GraphTraining(ReinforceConfig):
     """
 
     kind = "graph"
-    automatic_fields = (*ReinforceConfig.automatic_fields, "feature_version", "generator_version")
+    automatic_fields = (
+        *ReinforceConfig.automatic_fields,
+        "feature_version",
+        "generator_version",
+        "learning_rate",
+    )
 
     model: GraphModelConfig = field(default_factory=GraphModelConfig)
     feature_version: Hidden = None
@@ -41,7 +48,8 @@ class GraphTraining(ReinforceConfig):
     generator_version: Hidden = None
     """The version of the random cities and weights. A resumed run keeps its own."""
     steps: int = 800
-    learning_rate: float = 2e-3
+    learning_rate: float | None = None  # type: ignore[assignment]
+    """The peak learning rate. The default is 0.006, and a resumed run keeps its own."""
     max_gradient_norm: float = 0.1
     entropy: float = 0.005
     standardize: bool = True
@@ -50,6 +58,10 @@ class GraphTraining(ReinforceConfig):
     samples: int = 8
 
     def __post_init__(self) -> None:
+        if self.learning_rate is None:
+            # RunConfig requires a rate. Constructing this copy validates the other fields.
+            replace(self, learning_rate=DEFAULT_LEARNING_RATE)
+            return
         super().__post_init__()
         if self.mixed_precision and not self.resume:
             raise ValueError("mixed_precision has no effect on graph, which requires float32")
@@ -58,8 +70,12 @@ class GraphTraining(ReinforceConfig):
         return "graph"
 
     def resolve_defaults(self, device: torch.device) -> Self:
-        versions = {"feature_version": FEATURE_VERSION, "generator_version": GENERATOR_VERSION}
-        return ReinforceConfig.resolve_defaults(self.fill_unset(versions), device)
+        defaults = {
+            "feature_version": FEATURE_VERSION,
+            "generator_version": GENERATOR_VERSION,
+            "learning_rate": DEFAULT_LEARNING_RATE,
+        }
+        return ReinforceConfig.resolve_defaults(self.fill_unset(defaults), device)
 
     def build_learner(self, device: torch.device) -> FusedLearner:
         tasks = self._create_tasks()

@@ -146,7 +146,7 @@ def test_cuda_asked_for_but_absent(tmp_path):
             DSAMTraining(n_users=100, steps=80, baseline=b)
             for b in ("local", "shared", "scst", "ema")
         ),
-        GraphTraining(steps=60, generator_version=1),
+        GraphTraining(steps=60),
     ],
     ids=lambda config: f"{config.kind}-{config.baseline}",
 )
