@@ -1,20 +1,50 @@
 """The results of an evaluation: means with confidence intervals, paired tests, tables, plots."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import combinations
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from agents.evaluation.exports import format_latex, save_frame
-from agents.evaluation.statistics import Estimate, estimate_mean, format_interval
+from agents.evaluation.plots import plot_agents, plot_sweep
+from agents.evaluation.statistics import Estimate, estimate_mean, format_interval, format_share
 from edgegym.files import save_figure, write_atomically
-from edgegym.rendering import create_figure
 
 FRACTIONS = ("allocated", "servers_used", "utilization", "reward")
+DEFAULT_SHOWN_METRICS = ("reward", "allocated", "servers_used", "utilization")
 SEED_COLUMN = "training_seed"
+
+# The columns of rows that identify an episode, and the metrics that table() formats specially.
+_KEY_COLUMNS = ("agent", "instance", SEED_COLUMN)
+_DIAGNOSTIC_METRICS = ("seconds", "illegal_actions", "proved")
+# The columns that summary(), table() and compare() add.
+_COUNT_COLUMNS = ("instances", "training_seeds")
+_TABLE_COLUMNS = ("ms each", "notes")
+_TEST_COLUMNS = ("agent", "baseline", "instances", "difference", "difference_ci", "p")
+_TEST_ANNOTATION_COLUMNS = ("p_bonferroni", "metric")
+
+
+def list_reserved_columns(names: Iterable[str]) -> set[str]:
+    """Return the columns that Results defines, which no metric or swept option may be named.
+
+    Args:
+        names: The metrics, built-in ones included, and the swept options. A name does not reserve
+            itself, so names may include the one to be checked.
+    """
+    reserved = {
+        *_KEY_COLUMNS,
+        *_DIAGNOSTIC_METRICS,
+        *_COUNT_COLUMNS,
+        *_TABLE_COLUMNS,
+        *_TEST_COLUMNS,
+        *_TEST_ANNOTATION_COLUMNS,
+    }
+    for name in (*names, *_DIAGNOSTIC_METRICS):
+        reserved.add(f"{name}_ci")
+        reserved.add(f"{name} %")
+    return reserved
 
 
 @dataclass
@@ -31,7 +61,7 @@ class Results:
 
     rows: pd.DataFrame
     settings: list[str]
-    shown_metrics: tuple[str, ...] = ("reward", *FRACTIONS[:3])
+    shown_metrics: tuple[str, ...] = DEFAULT_SHOWN_METRICS
     fractions: tuple[str, ...] = FRACTIONS
     notes: dict[str, str] = field(default_factory=dict)
 
@@ -40,24 +70,19 @@ class Results:
         """The default metric of compare and plot: "reward", or "alpha" for stations."""
         return self.shown_metrics[0]
 
-    def _check_metric(self, metric: str | None) -> str:
-        if metric is not None and metric not in self.rows:
-            raise ValueError(f"metric must be one of {', '.join(self.rows)}, got {metric!r}")
-        return metric or self.main_metric
-
     def summary(self) -> pd.DataFrame:
         """Return a row per setting and agent: each metric's mean, and its 95% margin in `_ci`."""
-        keys = [*self.settings, "agent"]
-        groups = self.rows.groupby(keys, sort=False, dropna=False)
-        summary = pd.DataFrame({"instances": groups["instance"].nunique()})
+        self._check_column_names()
+        groups = self.rows.groupby([*self.settings, "agent"], sort=False, dropna=False)
+        instance_counts = groups["instance"].nunique()
+        columns = {"instances": instance_counts}
         if SEED_COLUMN in self.rows:
-            summary["training_seeds"] = groups[SEED_COLUMN].nunique()
-        columns = {}
-        for metric in self.rows.columns.drop([*keys, "instance", SEED_COLUMN], errors="ignore"):
-            estimates = [_estimate_metric(rows, None, metric)[1] for _, rows in groups]
+            columns["training_seeds"] = groups[SEED_COLUMN].nunique()
+        for metric in self.rows.columns.drop([*self.settings, *_KEY_COLUMNS], errors="ignore"):
+            estimates = [_estimate_metric(rows, metric) for _, rows in groups]
             columns[metric] = [estimate.mean for estimate in estimates]
             columns[f"{metric}_ci"] = [estimate.half_width for estimate in estimates]
-        return summary.assign(**columns)
+        return pd.DataFrame(columns, index=instance_counts.index)
 
     def compare(self, metric: str | None = None, against: str | None = None) -> pd.DataFrame:
         """Return two-sided paired t-tests on the common instances of each pair of agents.
@@ -68,48 +93,47 @@ class Results:
             metric: A column of rows. The default is main_metric.
             against: An agent's label, to keep only its pairs, with it as the baseline.
         """
+        self._check_column_names()
         if against is not None and against not in set(self.rows["agent"]):
             raise ValueError(f"{against!r} is not among the evaluated agents")
-        metric, tests = self._check_metric(metric), []
-        groups: Any = [((), self.rows)]
-        if self.settings:
-            groups = self.rows.groupby(self.settings, sort=False, dropna=False)
-        for setting, rows in groups:
-            by_agent = dict(list(rows.groupby("agent", sort=False)))
-            for pair in combinations(by_agent, 2):
-                baseline, agent = pair[::-1] if pair[1] == against else pair
-                count, estimate = _estimate_metric(by_agent[agent], by_agent[baseline], metric)
-                tests.append((*setting, agent, baseline, count, *estimate))
-        names = ["agent", "baseline", "instances", "difference", "difference_ci", "p"]
-        table = pd.DataFrame(tests, columns=[*self.settings, *names])
-        table["p_bonferroni"] = (table["p"] * len(table)).clip(upper=1)
-        table["metric"] = f"{metric} (fraction)" if metric in self.fractions else metric
-        return table[table["baseline"] == against].reset_index(drop=True) if against else table
+        metric = self._resolve_metric(metric)
+        records = []
+        for setting, rows in self._group_by_setting():
+            rows_by_agent = dict(iter(rows.groupby("agent", sort=False)))
+            for baseline, agent in combinations(rows_by_agent, 2):
+                if agent == against:
+                    baseline, agent = agent, baseline
+                instance_count, estimate = _estimate_difference(
+                    rows_by_agent[agent], rows_by_agent[baseline], metric
+                )
+                records.append((*setting, agent, baseline, instance_count, *estimate))
+        tests = pd.DataFrame(records, columns=[*self.settings, *_TEST_COLUMNS])
+        tests["p_bonferroni"] = (tests["p"] * len(tests)).clip(upper=1)
+        tests["metric"] = f"{metric} (fraction)" if metric in self.fractions else metric
+        if against is None:
+            return tests
+        return tests[tests["baseline"] == against].reset_index(drop=True)
 
     def table(self) -> pd.DataFrame:
         """Return the summary as text."""
         summary = self.summary()
-        table = summary.filter(["instances", "training_seeds"]).copy()
-        for metric in (name for name in summary if name in self.shown_metrics):
-            is_fraction = metric in self.fractions
-            values = summary[[metric, f"{metric}_ci"]].to_numpy() * (100 if is_fraction else 1)
-            table[f"{metric} %" if is_fraction else metric] = [
-                format_interval(mean, width, 2 if is_fraction else 3) for mean, width in values
-            ]
+        table = summary.filter(_COUNT_COLUMNS).copy()
+        for metric in summary.columns:
+            if metric not in self.shown_metrics:
+                continue
+            if metric in self.fractions:
+                table[f"{metric} %"] = _format_intervals(summary, metric, scale=100, digits=2)
+            else:
+                table[metric] = _format_intervals(summary, metric, scale=1, digits=3)
         if "illegal_actions" in summary:
-            table["illegal_actions"] = [
-                f"{mean:.3g}" for mean in summary["illegal_actions"].fillna(0)
-            ]
-        table["ms each"] = [
-            f"{ms:.3f}" if ms < 10 else f"{ms:.0f}" for ms in 1000 * summary["seconds"]
-        ]
+            table["illegal_actions"] = summary["illegal_actions"].fillna(0).map("{:.3g}".format)
+        table["ms each"] = summary["seconds"].map(_format_milliseconds)
         if "proved" in summary:
-            table["proved"] = ["" if np.isnan(x) else f"{x:.0%}" for x in summary["proved"]]
-        notes = [self.notes.get(agent, "") for agent in summary.index.get_level_values("agent")]
-        for row, share in enumerate(summary.get("proved", ())):
-            if share < 1:
-                notes[row] = ", ".join(filter(None, ["not proved optimal", notes[row]]))
-        return (table.assign(notes=notes) if any(notes) else table).reset_index()
+            table["proved"] = summary["proved"].map(format_share)
+        notes = self._list_notes(summary)
+        if any(notes):
+            table["notes"] = notes
+        return table.reset_index()
 
     def __str__(self) -> str:
         scope = " over instances and training seeds" if SEED_COLUMN in self.rows else ""
@@ -138,38 +162,88 @@ class Results:
             path: A .pdf, .png or .svg file.
             metric: A column of rows. The default is main_metric.
         """
-        metric, summary = self._check_metric(metric), self.summary().reset_index()
-        scale, unit = (100, " (%)") if metric in self.fractions else (1, "")
-        label = f"{metric}{unit}, with 95% confidence intervals"
-        summary["mean"], summary["error"] = scale * summary[metric], scale * summary[f"{metric}_ci"]
-        summary["agent"] = summary["agent"].str.replace("$", r"\$")
-        figure = create_figure(7, 4.2 if self.settings else 1.2 + 0.35 * len(summary))
-        axes = figure.subplots()
-        if not self.settings:
-            axes.errorbar(
-                summary["mean"], summary["agent"], xerr=summary["error"], fmt="o", capsize=3
-            )
-            axes.set(xlabel=label, ylim=(len(summary) - 0.5, -0.5))
+        metric = self._resolve_metric(metric)
+        summary = self.summary()
+        means = summary[metric]
+        half_widths = summary[f"{metric}_ci"]
+        quantity = metric
+        if metric in self.fractions:
+            means = 100 * means
+            half_widths = 100 * half_widths
+            quantity = f"{metric} (%)"
+        label = f"{quantity}, with 95% confidence intervals"
+        if self.settings:
+            figure = plot_sweep(means, half_widths, self.settings, label)
         else:
-            option, *others = self.settings
-            for (agent, *values), rows in summary.groupby(["agent", *others], sort=False):
-                name = ", ".join([agent, *map("{}={}".format, others, values, strict=True)])
-                x = rows[option] if rows[option].dtype.kind in "if" else rows[option].astype(str)
-                axes.errorbar(x, rows["mean"], rows["error"], marker="o", capsize=3, label=name)
-            axes.set(xlabel=option, ylabel=label)
-            figure.legend(loc="outside right upper", frameon=False)
-        axes.grid(alpha=0.3)
+            figure = plot_agents(means, half_widths, label)
         save_figure(figure, path)
 
+    def _resolve_metric(self, metric: str | None) -> str:
+        if metric is None:
+            return self.main_metric
+        if metric not in self.rows:
+            raise ValueError(f"metric must be one of {', '.join(self.rows)}, got {metric!r}")
+        return metric
 
-def _estimate_metric(
-    rows: pd.DataFrame, baseline_rows: pd.DataFrame | None, metric: str
+    def _check_column_names(self) -> None:
+        """Raise ValueError if a metric or setting would overwrite a column that Results adds."""
+        names = set(self.rows.columns) - {*_KEY_COLUMNS, *_DIAGNOSTIC_METRICS}
+        if conflicts := names & list_reserved_columns(names):
+            raise ValueError(
+                f"the column names {sorted(conflicts)} are reserved by Results: rename these "
+                "metrics or settings"
+            )
+
+    def _group_by_setting(self) -> Iterator[tuple[tuple[object, ...], pd.DataFrame]]:
+        """Yield the values of settings and their rows. Without a sweep there is one group."""
+        if self.settings:
+            yield from self.rows.groupby(self.settings, sort=False, dropna=False)
+        else:
+            yield (), self.rows
+
+    def _list_notes(self, summary: pd.DataFrame) -> list[str]:
+        """Return the remarks on each row of summary."""
+        notes = []
+        for row, agent in enumerate(summary.index.get_level_values("agent")):
+            remarks = []
+            if "proved" in summary and summary["proved"].iloc[row] < 1:
+                remarks.append("not proved optimal")
+            if self.notes.get(agent):
+                remarks.append(self.notes[agent])
+            notes.append(", ".join(remarks))
+        return notes
+
+
+def _compute_instance_means(rows: pd.DataFrame, metric: str) -> pd.Series:
+    return rows.groupby("instance")[metric].mean()
+
+
+def _compute_seed_means(tables: Iterable[pd.DataFrame], metric: str) -> list[pd.Series]:
+    """Return the mean per training seed for each of tables that has training seeds."""
+    return [rows.groupby(SEED_COLUMN)[metric].mean() for rows in tables if SEED_COLUMN in rows]
+
+
+def _estimate_metric(rows: pd.DataFrame, metric: str) -> Estimate:
+    """Return the estimate of one agent's mean."""
+    return estimate_mean(_compute_instance_means(rows, metric), _compute_seed_means([rows], metric))
+
+
+def _estimate_difference(
+    rows: pd.DataFrame, baseline_rows: pd.DataFrame, metric: str
 ) -> tuple[int, Estimate]:
-    """Return the instance count and the estimate of one agent's mean, or of its difference."""
-    tables = [rows] if baseline_rows is None else [rows, baseline_rows]
-    values, *baseline = (table.groupby("instance")[metric].mean() for table in tables)
-    values = values - baseline[0] if baseline else values
-    seed_means = [
-        table.groupby(SEED_COLUMN)[metric].mean() for table in tables if SEED_COLUMN in table
-    ]
-    return int(values.count()), estimate_mean(values, seed_means)
+    """Return the count of common instances, and the estimate of an agent minus its baseline."""
+    agent_means = _compute_instance_means(rows, metric)
+    baseline_means = _compute_instance_means(baseline_rows, metric)
+    differences = agent_means - baseline_means
+    seed_means = _compute_seed_means([rows, baseline_rows], metric)
+    return int(differences.count()), estimate_mean(differences, seed_means)
+
+
+def _format_intervals(summary: pd.DataFrame, metric: str, scale: float, digits: int) -> list[str]:
+    intervals = scale * summary[[metric, f"{metric}_ci"]].to_numpy()
+    return [format_interval(mean, half_width, digits) for mean, half_width in intervals]
+
+
+def _format_milliseconds(seconds: float) -> str:
+    milliseconds = 1000 * seconds
+    return f"{milliseconds:.3f}" if milliseconds < 10 else f"{milliseconds:.0f}"

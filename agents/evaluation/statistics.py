@@ -7,6 +7,9 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+UPPER_QUANTILE = 0.975  # The upper end of a two-sided 95% confidence interval.
+ROUNDING_TOLERANCE = 1e-14  # A standard error below this fraction of the mean counts as 0.
+
 
 class Estimate(NamedTuple):
     mean: float
@@ -15,25 +18,35 @@ class Estimate(NamedTuple):
 
 
 def estimate_mean(values: pd.Series, seed_means: Sequence[pd.Series] = ()) -> Estimate:
-    """Return Student's t estimate from values, one per instance. NaN where it is undefined.
+    """Return Student's t estimate of a mean. A field is NaN where it is undefined.
 
-    Each series of seed_means has an agent's mean for each training seed. Its variance is added,
-    with the Welch–Satterthwaite degrees of freedom.
+    Args:
+        values: (n_instances,) one value per instance. NaN values are ignored.
+        seed_means: For each agent involved, its (n_seeds,) mean for each training seed. Their
+            variances are added, with the Welch–Satterthwaite degrees of freedom.
     """
     values = values.dropna().astype(float)
-    samples = [values, *(means.dropna() for means in seed_means if means.count() > 1)]
-    samples = [sample for sample in samples if len(sample) > 1]
-    mean, variances = float(values.mean()), np.array([sample.sem() ** 2 for sample in samples])
+    mean = float(values.mean())
+    seed_samples = [means.dropna() for means in seed_means if means.count() > 1]
+    samples = [values, *seed_samples] if len(values) > 1 else seed_samples
     if not samples:
-        return Estimate(mean, np.nan, np.nan)
-    if variances.sum() <= (1e-14 * mean) ** 2:
-        return Estimate(mean, 0.0, float(mean == 0))
-    if len(samples) == 1 and samples[0] is values:
-        test = stats.ttest_1samp(values, 0)
-        return Estimate(mean, float(test.confidence_interval().high - mean), float(test.pvalue))
-    freedom = variances.sum() ** 2 / (variances**2 / [len(s) - 1 for s in samples]).sum()
-    distribution = stats.t(freedom, scale=variances.sum() ** 0.5)
-    return Estimate(mean, float(distribution.ppf(0.975)), float(2 * distribution.sf(abs(mean))))
+        return Estimate(mean, half_width=np.nan, p_value=np.nan)
+
+    variances = np.array([sample.sem() ** 2 for sample in samples])
+    total_variance = variances.sum()
+    if total_variance <= (ROUNDING_TOLERANCE * mean) ** 2:
+        return Estimate(mean, half_width=0.0, p_value=float(mean == 0))
+    if not seed_samples:
+        test = stats.ttest_1samp(values, popmean=0)
+        half_width = test.confidence_interval().high - mean
+        return Estimate(mean, float(half_width), float(test.pvalue))
+
+    sample_sizes = np.array([len(sample) for sample in samples])
+    degrees_of_freedom = total_variance**2 / (variances**2 / (sample_sizes - 1)).sum()
+    distribution = stats.t(degrees_of_freedom, scale=total_variance**0.5)
+    half_width = distribution.ppf(UPPER_QUANTILE)
+    p_value = 2 * distribution.sf(abs(mean))
+    return Estimate(mean, float(half_width), float(p_value))
 
 
 def compute_ci_half_width(values: pd.Series) -> float:
@@ -42,6 +55,14 @@ def compute_ci_half_width(values: pd.Series) -> float:
 
 
 def format_interval(mean: float, half_width: float, digits: int = 2) -> str:
+    """Return "mean ± half_width", only the mean if half_width is NaN, or "n/a" if mean is NaN."""
     if np.isnan(mean):
         return "n/a"
-    return f"{mean:.{digits}f}" + ("" if np.isnan(half_width) else f" ± {half_width:.{digits}f}")
+    if np.isnan(half_width):
+        return f"{mean:.{digits}f}"
+    return f"{mean:.{digits}f} ± {half_width:.{digits}f}"
+
+
+def format_share(share: float) -> str:
+    """Return a fraction as a whole percentage, or an empty string if it is NaN."""
+    return "" if np.isnan(share) else f"{share:.0%}"
