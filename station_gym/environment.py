@@ -265,7 +265,7 @@ class StationEnv(ParallelEnv):
         try:
             # array("Q") rejects floats and negative integers, which np.array would accept.
             values = np.frombuffer(array("Q", [actions[agent] for agent in self._slots]), np.uint64)
-            is_valid = values.max() <= self.config.n_stations
+            is_valid = int(values.max()) <= self.config.n_stations
         except KeyError as error:
             raise ValueError(f"the action of {error.args[0]} is missing") from None
         except TypeError, OverflowError:

@@ -53,6 +53,8 @@ class IPPOTraining(RunConfig):
     """The env's option."""
     peak_penalty: float = 0.0
     """An additional training cost of an upload, per channel beyond the lower bound plus one."""
+    station_bias_penalty: float = 0.0
+    """The weight of an L2 penalty on the built-in actor's logit bias for the last station."""
     num_envs: int | None = None
     """Envs per scenario, over all processes. The default is 8, or up to 1,024 on a GPU."""
     rounds: int | None = None
@@ -88,6 +90,9 @@ class IPPOTraining(RunConfig):
         for name in ("discount", "gae_lambda", "entropy"):
             check_number(name, getattr(self, name), 0, 1)
         check_number("peak_penalty", self.peak_penalty)
+        check_number("station_bias_penalty", self.station_bias_penalty)
+        if self.policy is not None and self.station_bias_penalty:
+            raise ValueError("station_bias_penalty applies only to the built-in actor: drop it")
         check_positive("clip", self.clip, 1)
         check_positive("value_weight", self.value_weight)
 

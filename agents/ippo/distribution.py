@@ -65,7 +65,7 @@ def _sample_station(
     bias: float,
     max_score: float,
     upload: float,
-    remainder: float,
+    remainder: float | float32,
 ) -> int:
     """Return the action at which the cumulative mass, upload × exp(score), reaches remainder."""
     action = IDLE

@@ -185,13 +185,17 @@ class IPPOLearner:
     def compute_loss(self, batch: RolloutBatch, entropy_weight: float) -> tuple[Tensor, Tensor]:
         """Return the sum of the policies' mean losses, and the mean entropy, value loss and KL."""
         config = self.config
-        log_probs, entropy = self.model.evaluate_actions(batch.inputs, batch.actions)
+        log_probs, entropy, station_biases = self.model.evaluate_actions(
+            batch.inputs, batch.actions
+        )
         log_ratio = log_probs - batch.log_probs
         ratio = log_ratio.exp()
         clipped_ratio = ratio.clamp(1 - config.clip, 1 + config.clip)
         surrogate_objective = torch.min(ratio * batch.advantages, clipped_ratio * batch.advantages)
         value_loss = (self.model.compute_values(batch.inputs) - batch.returns).square()
         losses = config.value_weight * value_loss - surrogate_objective - entropy_weight * entropy
+        if config.station_bias_penalty and station_biases is not None:
+            losses = losses + config.station_bias_penalty * station_biases.square()
         with torch.no_grad():
             approximate_kl = ratio - 1 - log_ratio
             metrics = torch.stack([entropy, value_loss, approximate_kl]) * batch.weights

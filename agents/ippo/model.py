@@ -7,6 +7,7 @@ and mask if the actor is a user's module.
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from agents.ippo.distribution import (
+    LAST_STATION_BIAS,
     LOG_PROB,
     N_OUTPUTS,
     EvaluateActions,
@@ -48,6 +50,14 @@ class ActorCriticConfig:
 
     def __post_init__(self) -> None:
         check_count("width", self.width, 1, 4096)
+
+
+class ActionEvaluation(NamedTuple):
+    """Each field is (n_policies, n_samples)."""
+
+    log_probs: Tensor
+    entropies: Tensor
+    last_station_biases: Tensor | None  # None for a user's actor, which has no such output
 
 
 class BatchedMLP(nn.Module):
@@ -153,13 +163,17 @@ class ActorCritic(nn.Module):
         )
         return actions.view_as(uniform_samples), statistics[:, LOG_PROB].view_as(uniform_samples)
 
-    def evaluate_actions(self, inputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the log-probabilities and entropies, both shaped as actions."""
+    def evaluate_actions(self, inputs: Tensor, actions: Tensor) -> ActionEvaluation:
+        """Evaluate actions (n_policies, n_samples) under the current weights."""
         outputs = self.actor(inputs).flatten(0, 1).float()
         log_probs, entropies = EvaluateActions.apply(
             outputs, inputs.flatten(0, 1), actions.flatten()
         )
-        return log_probs.view_as(actions), entropies.view_as(actions)
+        return ActionEvaluation(
+            log_probs=log_probs.view_as(actions),
+            entropies=entropies.view_as(actions),
+            last_station_biases=outputs[:, LAST_STATION_BIAS].view_as(actions),
+        )
 
     def compute_values(self, inputs: Tensor) -> Tensor:
         """Return (n_policies, n_samples) values, in the learner's scaled units."""
@@ -206,7 +220,11 @@ class CustomActorCritic(ActorCritic):
         actions = (cumulative < thresholds).sum(dim=1, keepdim=True)
         return actions.T, log_probs.gather(1, actions).T
 
-    def evaluate_actions(self, inputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+    def evaluate_actions(self, inputs: Tensor, actions: Tensor) -> ActionEvaluation:
         log_probs = self._compute_log_probs(inputs)
         entropies = -(log_probs.exp() * log_probs).sum(dim=1)
-        return log_probs.gather(1, actions.T).T, entropies[None]
+        return ActionEvaluation(
+            log_probs=log_probs.gather(1, actions.T).T,
+            entropies=entropies[None],
+            last_station_biases=None,
+        )

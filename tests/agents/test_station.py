@@ -12,7 +12,7 @@ from torch.nn.functional import logsigmoid
 import agents
 from agents.ippo.advantages import compute_gae
 from agents.ippo.config import IPPOTraining
-from agents.ippo.distribution import EvaluateActions, compute_statistics
+from agents.ippo.distribution import LAST_STATION_BIAS, EvaluateActions, compute_statistics
 from agents.ippo.inputs import LAST_STATION_EXCESS, N_FEATURES
 from agents.ippo.model import ActorCritic, ActorCriticConfig
 from agents.registry import SCHEDULERS
@@ -165,6 +165,23 @@ def test_critic_ignores_the_choice_of_station_from_version_3(feature_version, ex
     is_ignored = ~critic_gradient[0].any(dim=0)
     assert is_ignored.nonzero().ravel().tolist() == expected_ignored
     assert actor_gradient[0].any(dim=0).all()
+
+
+@pytest.mark.parametrize(("penalty", "expected_gradient"), [(0, 0), (0.01, 2 * 0.01 * 1000)])
+def test_penalty_acts_on_a_saturated_station_bias(penalty, expected_gradient):
+    config = IPPOTraining(n_clients=20, rounds=16, station_bias_penalty=penalty)
+    learner = config.resolve_defaults(CPU).build_learner(CPU)
+    output_biases = learner.model.actor.biases[-1]
+    with torch.no_grad():
+        output_biases[0, LAST_STATION_BIAS] = 1000
+    loss, _ = learner.compute_loss(learner.collect_rollouts(0)[0], 0)
+    (gradient,) = torch.autograd.grad(loss, output_biases)
+    assert gradient[0, LAST_STATION_BIAS].item() == pytest.approx(expected_gradient, abs=0.01)
+
+
+def test_station_bias_penalty_requires_the_built_in_actor():
+    with pytest.raises(ValueError, match="only to the built-in actor"):
+        IPPOTraining(policy=FeatureActor, station_bias_penalty=1e-4)
 
 
 def test_distribution_kernel_matches_torch():
