@@ -1,12 +1,12 @@
 """The interfaces of agents. No base class is required."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Protocol, Self, runtime_checkable
 
 if TYPE_CHECKING:
     import numpy as np
 
     from eua_gym import Instance
+    from eua_gym.core.objectives import Objective
 
 
 @runtime_checkable
@@ -38,36 +38,39 @@ class StationAgent(Protocol):
 
 
 @runtime_checkable
-class Solver(Protocol):
-    """An agent that also bounds the optimum."""
+class Optimizer(Agent, Protocol):
+    """An agent that aims at an objective: the env's, unless the agent's own options name one."""
 
-    def solve(self, instance: Instance) -> Any:
-        """Return an object with the attributes allocation, proved and bound."""
+    @property
+    def objective(self) -> Objective | None:
+        """None is lexicographic: the most users, then the least rent."""
 
-
-@runtime_checkable
-class EpisodeAgent(Protocol):
-    """An agent that plays episodes through an EUA simulator, static or online."""
-
-    def play_episodes(self, problems: Sequence[Any], env_options: dict[str, Any]) -> Any:
-        """Play each instance or trace to its end, and return the simulator.
+    def adapt_to_objective(self, objective: Objective, is_explicit: bool) -> Self:
+        """Return an agent that aims at an env's objective as far as it can.
 
         Args:
-            problems: Instances or traces.
-            env_options: The env's options, without those that select the problem.
+            objective: The env's objective.
+            is_explicit: Whether the env was given objective=, or has the paper's R by default.
         """
 
+    def check_objective(self, objective: Objective) -> None:
+        """Raise ValueError if users expect the agent to optimize objective, and it cannot."""
+
+
+class BoundedAllocation(Protocol):
+    @property
+    def allocation(self) -> np.ndarray: ...
+    @property
+    def proved(self) -> bool: ...
+    @property
+    def bound(self) -> float: ...
+    @property
+    def rent_bound(self) -> float | None: ...
+
 
 @runtime_checkable
-class ObjectiveAware(Protocol):
-    """An agent that optimizes a known objective."""
+class Solver(Optimizer, Protocol):
+    """An agent that also bounds the optimum."""
 
-    objective: Any
-
-
-@runtime_checkable
-class TraceSolver(Protocol):
-    """An offline reference for an online env, which sees the whole trace."""
-
-    def solve_trace(self, trace: Any, env_options: dict[str, Any]) -> tuple[Any, dict[str, float]]:
-        """Return the simulator after its episode, or None, and further result columns."""
+    def solve(self, instance: Instance) -> BoundedAllocation:
+        """Return the allocation, whether it is proved optimal, and a bound on the optimum."""

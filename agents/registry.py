@@ -3,7 +3,7 @@
 import inspect
 import os
 import pkgutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,35 +11,27 @@ from typing import Any
 from agents.shipped import SHIPPED, get_checkpoint_path
 from edgegym.user_code import import_object, is_import_path
 
-HEURISTICS = ("random", "greedy", "mcf", "droeua", "nearest")
-ONLINE_HEURISTICS = (
-    *HEURISTICS,
-    *("nearest-active", "longest-dwell", "least-loaded", "duration-match"),
-)
 SCHEDULERS = (
-    *("no-reallocation", "preemptive", "classified"),
-    *("cpr-constant", "cpr-logarithmic", "cpr-linear"),
+    "no-reallocation",
+    "preemptive",
+    "classified",
+    "cpr-constant",
+    "cpr-logarithmic",
+    "cpr-linear",
 )
-# The class of each built-in agent, by problem. A class with a `name` parameter gets the name.
+# The class of each built-in agent that is neither trained nor an EUA heuristic. A class with a
+# `name` parameter gets the name.
 AGENT_CLASSES = {
-    "static": {
-        **dict.fromkeys(HEURISTICS, "agents.solvers.heuristics:HeuristicAgent"),
-        "ga": "agents.solvers.genetic:GeneticAgent",
-        "optimal": "agents.solvers.optimal:MILPAgent",
-        "search": "agents.solvers.search:SimulatedAnnealingAgent",
-        "serve-most": "agents.solvers.serve_most:ServeMostAgent",
-    },
-    "online": {
-        **dict.fromkeys(ONLINE_HEURISTICS, "agents.online.heuristics:OnlineHeuristicAgent"),
-        **dict.fromkeys(("hindsight", "upper-bound"), "agents.online.hindsight:HindsightSolver"),
-    },
-    "station": {
-        **dict.fromkeys(
-            ("deadline", "always", "random-station", "random"),
-            "agents.station.scripted:ScriptedAgent",
-        ),
-        **dict.fromkeys(SCHEDULERS, "agents.station.schedulers:Scheduler"),
-    },
+    "ga": "agents.solvers.genetic:GeneticAgent",
+    "optimal": "agents.solvers.optimal:MILPAgent",
+    "search": "agents.solvers.search:SimulatedAnnealingAgent",
+    "serve-most": "agents.solvers.serve_most:ServeMostAgent",
+    "hindsight": "agents.online.hindsight:HindsightSolver",
+    "upper-bound": "agents.online.bound:UpperBoundSolver",
+    **dict.fromkeys(
+        ("deadline", "always", "random-station"), "agents.station.scripted:ScriptedAgent"
+    ),
+    **dict.fromkeys(SCHEDULERS, "agents.station.schedulers:Scheduler"),
 }
 # The module of each trainable agent. It has PRESETS, a dict of configs whose first entry is the
 # default, and build_agent(checkpoint), which returns a function from options to the agent.
@@ -51,10 +43,16 @@ TRAINABLE_AGENTS = {
     "online": "agents.online.config",
 }
 CUSTOM_POLICY_KIND = "policy"
-NAMES = (*dict.fromkeys(name for names in AGENT_CLASSES.values() for name in names), *SHIPPED)
 
 
-def load(source: str | os.PathLike, **options: Any) -> Any:
+def list_names() -> tuple[str, ...]:
+    """Return the name of every built-in agent."""
+    from agents.heuristics.table import HEURISTICS
+
+    return (*HEURISTICS, *AGENT_CLASSES, *SHIPPED)
+
+
+def load(source: str | os.PathLike, **options: object) -> Any:
     """Return an agent.
 
     Args:
@@ -62,42 +60,27 @@ def load(source: str | os.PathLike, **options: Any) -> Any:
             "sb3:ALGORITHM:path" for a saved Stable-Baselines3 model, whose file can run code.
         options: The agent's options. A checkpoint of your own network requires `policy`, its class.
     """
-    return load_for_problem(source, None, {}, options)
-
-
-def load_for_problem(
-    source: Any, problem: str | None, context: Mapping[str, Any], options: Mapping[str, Any]
-) -> Any:
-    """Load an agent for a key of AGENT_CLASSES, with the options in context that it accepts.
-
-    A source that is already an agent is returned as it is.
-    """
-    if not isinstance(source, str | os.PathLike):
-        if options:
-            raise ValueError(f"options {dict(options)} cannot be applied to the object {source!r}")
-        return source
-    factory = _find_factory(source, problem)
-    parameters = inspect.signature(factory).parameters
-    accepted = {name: value for name, value in context.items() if name in parameters}
-    if options.keys() & {"objective", "utilization_weight"}:  # These two exclude each other.
-        accepted.pop("objective", None)
-        if not isinstance(options.get("objective"), str):
-            accepted.pop("utilization_weight", None)
+    factory = _find_factory(source)
+    signature = inspect.signature(factory)
     try:
-        inspect.signature(factory).bind(**accepted | dict(options))
+        signature.bind(**options)
     except TypeError as error:
-        problem = "it cannot optimize an objective" if "'objective'" in str(error) else str(error)
-        names = ", ".join(parameters) or "none"
+        has_unknown_objective = "objective" in options.keys() - signature.parameters.keys()
+        problem = "it cannot optimize an objective" if has_unknown_objective else error
+        names = ", ".join(signature.parameters) or "none"
         raise ValueError(f"{source}: {problem}; its options are: {names}") from None
-    return factory(**accepted | dict(options))
+    return factory(**options)
 
 
-def _find_factory(source: str | os.PathLike, problem: str | None) -> Callable[..., Any]:
-    for classes in (AGENT_CLASSES.get(problem or "", {}), *AGENT_CLASSES.values()):
-        if source in classes:
-            agent_class = pkgutil.resolve_name(classes[str(source)])
-            takes_name = "name" in inspect.signature(agent_class).parameters
-            return partial(agent_class, source) if takes_name else agent_class
+def _find_factory(source: str | os.PathLike) -> Callable[..., object]:
+    if source in AGENT_CLASSES:
+        agent_class = pkgutil.resolve_name(AGENT_CLASSES[str(source)])
+        takes_name = "name" in inspect.signature(agent_class).parameters
+        return partial(agent_class, source) if takes_name else agent_class
+    if source not in SHIPPED and source in list_names():
+        from agents.heuristics.agent import HeuristicAgent
+
+        return partial(HeuristicAgent, str(source))
     if source in SHIPPED or Path(source).exists():
         return _read_checkpoint_factory(get_checkpoint_path(source))
     if str(source).startswith("sb3:"):
@@ -108,12 +91,12 @@ def _find_factory(source: str | os.PathLike, problem: str | None) -> Callable[..
         value = import_object(str(source))
         return value if inspect.isclass(value) else lambda: value
     raise ValueError(
-        f"{os.fspath(source)!r} is neither an agent's name ({', '.join(NAMES)}), an existing "
-        "checkpoint or run directory, nor module:object"
+        f"{os.fspath(source)!r} is neither an agent's name ({', '.join(list_names())}), an "
+        "existing checkpoint or run directory, nor module:object"
     )
 
 
-def _read_checkpoint_factory(path: Path) -> Callable[..., Any]:
+def _read_checkpoint_factory(path: Path) -> Callable[..., object]:
     from agents.training.checkpoints import Checkpoint, CheckpointError
 
     if path.suffix == ".zip":

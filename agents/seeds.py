@@ -12,6 +12,7 @@ class Stream(IntEnum):
     TEST = 3
     DECISIONS = 4
     TORCH = 5
+    PROBE = 6
 
 
 def make_rng(stream: Stream, seed: int, *indices: int) -> np.random.Generator:

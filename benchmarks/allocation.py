@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 import agents
+from agents.heuristics.static import run_all_heuristics
 from agents.seeds import Stream, make_rng
-from agents.solvers.heuristics import run_all_heuristics
 from agents.solvers.lexicographic import LexicographicSolver
 from agents.solvers.priorities import Priorities
 from benchmarks.cities import make_uniform_servers, sample_mixed_city
@@ -23,7 +23,9 @@ def _collect_rows(function: Any, count: int) -> pd.DataFrame:
 
 def _measure_mixed_city(index: int) -> dict[str, float]:
     instance = sample_mixed_city(index)
-    heuristics = [score(instance, allocation) for allocation in run_all_heuristics(instance)]
+    heuristics = [
+        score(instance, allocation) for allocation in run_all_heuristics(instance).values()
+    ]
     best_reward, row = max(result.reward for result in heuristics), {}
     for name in ("graph", "search"):
         row[name] = score(instance, agents.load(name).allocate(instance)).reward - best_reward

@@ -13,9 +13,9 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import Tensor, nn
 
 import agents
+from agents.heuristics.table import STATIC_HEURISTICS
 from agents.mlp.config import PolicyTraining
 from agents.mlp.model import MLPPolicy
-from agents.registry import HEURISTICS
 from benchmarks.harness import format_mean, print_result, run_sections, time_interleaved
 from eua_gym import HotspotGenerator, LinearObjective
 from eua_gym.sb3 import EUAVecEnv
@@ -44,7 +44,7 @@ def _train_and_print(policy: Any, steps: int, **env_options: Any) -> None:
         run = agents.train_policy(policy, steps=steps, out=Path(directory), **env_options)
         print_result(f"{steps} steps", f"{time.perf_counter() - start_time:.0f} s")
         trained = run if policy == "mlp" else (run, {"policy": policy})
-        entries = {"trained": trained} | {name: name for name in HEURISTICS}
+        entries = {"trained": trained} | {name: name for name in STATIC_HEURISTICS}
         print(agents.evaluate(entries, "EUA-v0", 1000, **env_options))
 
 

@@ -11,10 +11,10 @@ import pandas as pd
 
 import agents
 from agents.evaluation.results import Results
-from agents.registry import HEURISTICS
+from agents.heuristics.static import run_all_heuristics
+from agents.heuristics.table import STATIC_HEURISTICS
 from agents.reproduce.published import SETS
 from agents.seeds import Stream, make_rng
-from agents.solvers.heuristics import run_all_heuristics
 from benchmarks import cities
 from benchmarks.harness import (
     MELBOURNE,
@@ -108,10 +108,10 @@ def plot_frontier(results: Results) -> None:
 def evaluate_paper_settings() -> None:
     """graph minus the best heuristic, in points, at the 30 settings of the paper's sets 1 to 3"""
     for option in list(SETS)[:3]:
-        names, sweep = [*HEURISTICS, "graph"], {option: SETS[option]}
+        names, sweep = [*STATIC_HEURISTICS, "graph"], {option: SETS[option]}
         rows = agents.evaluate(names, MELBOURNE, 200, sweep=sweep, jobs=-1).rows
         means = rows.pivot_table("reward", option, "agent")
-        gains = means["graph"] - means[list(HEURISTICS)].max(axis=1)
+        gains = means["graph"] - means[list(STATIC_HEURISTICS)].max(axis=1)
         print_result(option, " ".join(f"{100 * gain:+.1f}" for gain in gains))
 
 
@@ -125,7 +125,9 @@ def evaluate_unseen_cities() -> None:
                 instance = cities.sample_unseen_instance(
                     layout, demand, make_rng(Stream.TEST, 0, 0, len(rows))
                 )
-                base = max(score(instance, other).reward for other in run_all_heuristics(instance))
+                base = max(
+                    score(instance, other).reward for other in run_all_heuristics(instance).values()
+                )
                 actual = score(instance, graph.allocate(instance)).reward
                 rows.append({"layout": layout, "demand": demand, "gain": actual - base})
     gains = pd.DataFrame(rows)

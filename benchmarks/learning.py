@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 import agents
-from agents.evaluation.suites import StationSuite
+from agents.evaluation.station_suite import StationSuite
 from agents.graph.config import GraphTraining
 from agents.graph.model import GraphModelConfig
 from agents.ippo.config import IPPOTraining

@@ -1,14 +1,12 @@
 """Measures the online agents on test traces, and times large traces."""
 
 import resource
-from functools import partial
 
 import numpy as np
 
 import agents
-from agents.registry import load_for_problem
 from benchmarks.cities import make_uniform_servers
-from benchmarks.harness import measure_seconds, print_result, run_sections
+from benchmarks.harness import print_result, run_sections
 from eua_gym import TraceGenerator
 
 
@@ -23,11 +21,12 @@ def evaluate_online_agents() -> None:
 
 def time_large_traces() -> None:
     """mcf on 1,464 servers at a constant arrival rate"""
-    agent, servers = load_for_problem("mcf", "online", {}, {}), make_uniform_servers(1464)
+    servers = make_uniform_servers(1464)
     for n_users, speed_range in ((10**5, None), (10**5, (7, 21)), (10**6, None)):
         generator = TraceGenerator(servers, n_users, n_users // 190, speed_range=speed_range)
         trace = generator(np.random.default_rng(0))
-        seconds = measure_seconds(partial(agent.play_episodes, [trace], {}), 2, warm=False)
+        results = agents.evaluate(["mcf"], "EUA-Online-v0", [trace] * 2, progress=False)
+        seconds = results.rows["seconds"].min()
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
         label = f"{n_users:,} sessions{', moving' if speed_range else ''}"
         print_result(label, f"{seconds:.2f} s; peak so far {peak:.2f} GB")

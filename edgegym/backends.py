@@ -2,7 +2,7 @@
 
 import importlib.util
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -38,6 +38,10 @@ class Backend:
 
     def copy_array(self, array: Array) -> Array:
         return array.copy()
+
+    def expose_to_numpy(self, *arrays: Array) -> Sequence[Array]:
+        """Return views that NumPy code, such as Gymnasium's vector wrappers, can compute with."""
+        return arrays
 
     def convert_actions(self, actions: ArrayLike, shape: tuple[int, ...], max_action: int) -> Array:
         """Return actions as an int64 array of this backend, or raise ValueError."""
@@ -91,6 +95,11 @@ class TorchBackend(Backend):
         import torch
 
         return array.clone(memory_format=torch.contiguous_format)
+
+    def expose_to_numpy(self, *arrays: torch.Tensor) -> Sequence[torch.Tensor]:
+        from edgegym.numpy_tensors import NumPyCompatibleTensor
+
+        return [array.as_subclass(NumPyCompatibleTensor) for array in arrays]
 
     def convert_actions(
         self, actions: ArrayLike, shape: tuple[int, ...], max_action: int

@@ -2,6 +2,7 @@
 
 import functools
 import types
+from enum import EnumType
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,10 @@ def _convert_globals(namespace: dict[str, Any], names: set[str]) -> dict[str, An
         value = namespace[name]
         if isinstance(value, types.FunctionType) and hasattr(value, "is_kernel_helper"):
             converted[name] = _compile_helper(value)
+        elif isinstance(value, EnumType):  # The CUDA compiler cannot index with an IntEnum.
+            converted[name] = types.ModuleType(name)
+            for member_name in value.__members__:
+                setattr(converted[name], member_name, getattr(value, member_name).value)
         elif isinstance(value, types.ModuleType) and (
             value.__name__.partition(".")[0] in jit.PROJECT_PACKAGES
         ):

@@ -1,79 +1,78 @@
-"""Content digests that decide whether saved work can be reused."""
+"""Content digests that decide whether saved work can be reused.
+
+They cover data, and never code: no hash of a function can see all that it reads. Callers compare
+what a function returns on fixed inputs instead.
+"""
 
 import hashlib
-import inspect
 import os
 import types
 from collections.abc import Iterator, Mapping
-from functools import partial
+from dataclasses import fields, is_dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-_CONSTANT_TYPES = (bool, int, float, str, bytes, types.NoneType, np.generic)
-_DATA_TYPES = (*_CONSTANT_TYPES, tuple, list, dict, np.ndarray, os.PathLike)
+_SCALAR_TYPES = (bool, int, float, str, bytes, types.NoneType, np.generic, os.PathLike)
+KEPT_MANTISSA_BITS = 32
 
 
-def compute_fingerprint(value: Any) -> str:
-    """Hash a value by content: arrays, the files that strings name, code and objects."""
+def compute_fingerprint(value: object) -> str:
+    """Hash a value by content: arrays, the files that strings name, and objects' attributes."""
+    return _hash_parts(_iterate_parts(value, set(), is_rounded=False))
+
+
+def compute_rounded_fingerprint(value: object) -> str:
+    """Hash computed results, without the last bits of float arrays, which differ by processor."""
+    return _hash_parts(_iterate_parts(value, set(), is_rounded=True))
+
+
+def _hash_parts(parts: Iterator[bytes]) -> str:
     digest = hashlib.sha256()
-    for part in _iterate_parts(value, {}):
-        digest.update(len(part).to_bytes(8) + part)
+    for part in parts:
+        digest.update(len(part).to_bytes(8))
+        digest.update(part)
     return digest.hexdigest()[:32]
 
 
-def _is_file(value: Any) -> bool:
-    return isinstance(value, str | os.PathLike) and os.path.isfile(value)
+def _round_mantissas(array: np.ndarray) -> np.ndarray:
+    mantissas, exponents = np.frexp(array)
+    return np.ldexp(np.rint(mantissas * 2.0**KEPT_MANTISSA_BITS), exponents - KEPT_MANTISSA_BITS)
 
 
-def _iterate_parts(value: Any, visited: dict[int, Any]) -> Iterator[bytes]:
-    if _is_file(value):
+def _iterate_parts(value: object, ancestor_ids: set[int], is_rounded: bool) -> Iterator[bytes]:
+    if isinstance(value, str | os.PathLike) and os.path.isfile(value):
         yield hashlib.sha256(Path(value).read_bytes()).digest()
-    elif isinstance(value, (*_CONSTANT_TYPES, os.PathLike)):
+    elif isinstance(value, _SCALAR_TYPES):
         yield repr(value).encode()
     elif isinstance(value, np.ndarray) and value.dtype != object:
-        yield from (f"{value.dtype}{value.shape}".encode(), value.tobytes())
-    elif isinstance(value, types.ModuleType):
-        yield value.__name__.encode()
-    elif id(value) in visited:  # A cycle.
+        yield f"{value.dtype}{value.shape}".encode()
+        yield (_round_mantissas(value) if is_rounded and value.dtype == float else value).tobytes()
+    elif id(value) in ancestor_ids:
         yield b"cycle"
     else:
-        visited[id(value)] = value
         yield type(value).__qualname__.encode()
         for child in _list_children(value):
-            yield from _iterate_parts(child, visited)
-        del visited[id(value)]
+            yield from _iterate_parts(child, ancestor_ids | {id(value)}, is_rounded)
 
 
-def _list_children(value: Any) -> list[Any]:
+def _list_children(value: object) -> list[object]:
     if isinstance(value, Mapping):
-        return sorted(value.items(), key=lambda item: str(item[0]))
+        return [(key, value[key]) for key in sorted(value, key=str)]
     if isinstance(value, set | frozenset):
         return sorted(value, key=str)
     if isinstance(value, list | tuple):
         return list(value)
-    if isinstance(value, partial):
-        return [value.func, value.args, value.keywords]
-    if isinstance(value, types.MethodType):
-        return [value.__func__, value.__self__]
-    if isinstance(value, types.CodeType):
-        return [value.co_code, value.co_consts, value.co_names]
-    if isinstance(value, types.FunctionType):
-        variables = inspect.getclosurevars(value)
-        dependencies = {
-            name: item
-            for name, item in variables.globals.items()
-            if isinstance(item, _DATA_TYPES) or getattr(item, "__module__", "") == value.__module__
-        }
-        defaults = (value.__defaults__, value.__kwdefaults__)
-        return [value.__code__, defaults, variables.nonlocals, dependencies]
-    if isinstance(value, type):
-        if value.__module__.partition(".")[0] in ("eua_gym", "station_gym", "agents", "torch"):
-            return [value.__qualname__]  # An upgrade of a library must not prevent resuming.
-        methods = [item for item in vars(value).values() if isinstance(item, types.FunctionType)]
-        return [value.__qualname__, *(method.__code__ for method in methods)]
-    if hasattr(value, "detach"):  # A tensor.
-        return [value.detach().cpu().double().numpy()]
-    reduced = value.__reduce_ex__(4)  # What pickling stores. It raises TypeError if unsupported.
-    return [reduced] if isinstance(reduced, str) else [type(value), *reduced[1:3]]
+    if isinstance(value, np.ndarray):
+        return list(value.ravel())
+    if is_dataclass(value) and not isinstance(value, type):
+        return [getattr(value, field.name) for field in fields(value)]
+    if callable(value) or isinstance(value, types.ModuleType):
+        return []
+    if hasattr(value, "__array__"):  # A tensor or a data frame.
+        return [np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)]
+    try:
+        reduced = value.__reduce_ex__(4)  # What pickling stores.
+    except TypeError:  # A lock or an open file.
+        return []
+    return [reduced] if isinstance(reduced, str) else list(reduced[1:3])

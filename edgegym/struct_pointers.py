@@ -6,7 +6,7 @@ it uses. The kernel's source is the same for both.
 """
 
 import hashlib
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, cast
 
 import numba
 import numpy as np
@@ -92,6 +92,11 @@ class StructPointer(int):
         return StructPointer, (self._referenced[0],)
 
 
+def point_to_struct[S: Struct](struct: S) -> S:
+    """Return a StructPointer, typed as the struct that it stands for in a kernel's arguments."""
+    return cast("S", StructPointer(struct))
+
+
 @typeof_impl.register(StructPointer)
 def _get_pointer_type(pointer: StructPointer, context: object) -> StructPointerType:
     return pointer.numba_type
@@ -115,7 +120,7 @@ def _unbox_pointer(
 class _FieldTypes(AttributeTemplate):
     key = StructPointerType
 
-    def generic_resolve(self, struct_type: StructPointerType, name: str) -> types.Type | None:
+    def generic_resolve(self, struct_type: StructPointerType, name: str) -> types.Type | None:  # type: ignore[override]
         return struct_type.fields[name].type if name in struct_type.fields else None
 
 
@@ -133,6 +138,7 @@ def _load_array(
         _load_word(builder, table, field.offset + 1 + axis) if length is None else WORD(length)
         for axis, length in enumerate(field.shape)
     ]
+    assert isinstance(field.type, types.Array)
     item_size = WORD(context.get_abi_sizeof(context.get_data_type(field.type.dtype)))
     strides = [item_size]
     for length in reversed(shape[1:]):

@@ -9,7 +9,7 @@ import functools
 import re
 import typing
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, cast, runtime_checkable
 
 # A NumPy array or a torch tensor, according to the backend. Kernels index both in the same way.
 type Array = Any
@@ -54,7 +54,7 @@ def allocate_struct[S](
 ) -> S:
     """Return a struct of zeros. If given, the smaller struct `previous` is copied into it."""
     arrays = {}
-    for name, layout in get_array_layouts(struct_type).items():
+    for name, layout in get_array_layouts(cast(type, struct_type)).items():
         shape = tuple(int(axis) if axis.isdigit() else sizes[axis] for axis in layout.axes)
         old_array = None if previous is None else getattr(previous, name)
         if old_array is not None and old_array.shape == shape:

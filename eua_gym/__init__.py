@@ -12,6 +12,7 @@ from eua_gym.generators.hotspots import HotspotGenerator
 from eua_gym.generators.random_cities import RandomCityGenerator
 from eua_gym.generators.scenario import CITIES, Scenario
 from eua_gym.generators.uniform import UniformUserGenerator
+from eua_gym.observation import ObservationConfig
 from eua_gym.online.features import OnlineCandidateField, OnlineContextField
 from eua_gym.online.generator import TraceGenerator
 
@@ -23,6 +24,7 @@ __all__ = [
     "InfeasibleAllocation",
     "Instance",
     "LinearObjective",
+    "ObservationConfig",
     "OnlineCandidateField",
     "OnlineContextField",
     "RandomCityGenerator",

@@ -1,7 +1,7 @@
 """The Gymnasium env of any EUA simulator."""
 
 import operator
-from typing import Any
+from typing import Any, SupportsIndex
 
 import gymnasium
 import numpy as np
@@ -9,7 +9,9 @@ from gymnasium.error import ResetNeeded
 
 from edgegym.rendering import RENDER_MODES, Viewer
 from edgegym.validation import check_choice
-from eua_gym.simulator import BatchedSimulator, Observation
+from eua_gym.encoding import decode_server, encode_server
+from eua_gym.observation import ObservationConfig
+from eua_gym.simulator import Observation, Simulator
 
 FIGURE_SIZE = (9, 6.4)
 
@@ -23,20 +25,25 @@ class SimulatorEnv(gymnasium.Env):
     """
 
     metadata = {"render_modes": RENDER_MODES, "render_fps": 30}
+    # While replica_config is set, `replica` plays each episode too, with that observation. So a
+    # policy gets the observation of its training, whatever wrappers do to its actions.
+    replica_config: ObservationConfig | None = None
+    replica: Simulator | None = None
 
-    def __init__(self, simulator: BatchedSimulator, render_mode: str | None) -> None:
+    def __init__(self, simulator: Simulator, render_mode: str | None) -> None:
         check_choice("render_mode", render_mode, (None, *RENDER_MODES))
-        self.simulator, self.scenario, self.render_mode = simulator, simulator.scenario, render_mode
+        self.simulator = simulator
+        self.scenario = simulator.scenario
+        self.render_mode = render_mode
         self.observation_space = simulator.observation_space
         self.action_space = simulator.action_space
         self._viewer = Viewer(render_mode, FIGURE_SIZE)
-        self._action_count = int(simulator.action_space.n)
         self._is_running = False
 
     @property
     def allocation(self) -> np.ndarray:
         """(n_users,) the latest server of each user, by row; -1 is the cloud."""
-        return self.simulator.require_reset().get_allocation(0)
+        return self.simulator.get_allocation(0)
 
     @property
     def candidate_servers(self) -> np.ndarray:
@@ -57,11 +64,16 @@ class SimulatorEnv(gymnasium.Env):
             options: {"instance": instance}, or {"trace": trace} in an online env, to play that.
         """
         super().reset(seed=seed)
-        self.simulator.reset([self.simulator.sample_problem(self.np_random, options)])
+        problem = self.simulator.sample_problem(self.np_random, options)
+        self.simulator.reset([problem])
+        self.replica = None
+        if self.replica_config is not None:
+            self.replica = self.simulator.adapt_to_policy(self.replica_config, problem)
+            self.replica.reset([problem])
         self._is_running = True
         return self._observe()
 
-    def step(self, action: Any) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
+    def step(self, action: SupportsIndex) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
         """Allocate the current user. Return observation, reward, terminated, truncated and info.
 
         Args:
@@ -69,15 +81,20 @@ class SimulatorEnv(gymnasium.Env):
         """
         if not self._is_running:
             raise ResetNeeded("no episode is running: call reset() before step()")
+        simulator = self.simulator
         try:
             index = operator.index(action)
         except TypeError:
             index = -1
-        if not 0 <= index < self._action_count:
+        if not 0 <= index < simulator.action_count:
             raise ValueError(f"action {action!r} is outside the action space {self.action_space}")
-        state = self.simulator.state
+        if self.replica is not None:
+            server = decode_server(simulator, index)
+            self.replica.state.actions[0] = encode_server(self.replica, server)
+            self.replica.launch_step()
+        state = simulator.state
         state.actions[0] = index
-        self.simulator.step()
+        simulator.step()
         self._is_running = not state.terminated.item()
         observation, info = self._observe()
         return observation, state.rewards.item(), not self._is_running, False, info
@@ -90,9 +107,25 @@ class SimulatorEnv(gymnasium.Env):
         info["illegal_actions"] = simulator.state.illegal_actions.item()
         return {key: row.copy() for key, row in simulator.first_env_buffers}, info
 
-    def render(self) -> Any:
+    def render(self) -> np.ndarray | None:  # type: ignore[override]
         """Return (height, width, 3) pixels, or update the window in "human" mode."""
+        if self.render_mode is None:
+            return None
         return self.simulator.render_frame(self._viewer, 0)
 
     def close(self) -> None:
         self._viewer.close()
+
+
+def list_step_overrides(env: gymnasium.Env) -> list[str]:
+    """Return the wrappers and subclass methods by which env may differ from its simulator."""
+    checkers = (gymnasium.wrappers.OrderEnforcing, gymnasium.wrappers.PassiveEnvChecker)
+    overrides = []
+    while isinstance(env, gymnasium.Wrapper):
+        if type(env) not in checkers:
+            overrides.append(f"the wrapper {type(env).__name__}")
+        env = env.env
+    for name in ("reset", "step"):
+        if getattr(getattr(env, name), "__func__", None) is not getattr(SimulatorEnv, name):
+            overrides.append(f"{type(env).__name__}.{name}")
+    return overrides

@@ -1,6 +1,8 @@
 """The Gymnasium vector env of any EUA simulator: one kernel call steps all envs."""
 
-from collections.abc import Sequence
+import inspect
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -8,13 +10,19 @@ from gymnasium.error import ResetNeeded
 from gymnasium.utils import seeding
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
+from numpy.typing import ArrayLike
 
+from edgegym.backends import Device
 from edgegym.rendering import Viewer
+from edgegym.structs import Array
 from edgegym.validation import check_choice, check_count
-from eua_gym.env import FIGURE_SIZE
-from eua_gym.simulator import RESET, Observation
+from eua_gym.core.actions import RESET
+from eua_gym.env import FIGURE_SIZE, SimulatorEnv
+from eua_gym.protocols import Problem
+from eua_gym.simulator import Observation
 
 UNLIMITED = 2**62
+type ResetOptions = Mapping[str, object] | None
 
 
 class SimulatorVectorEnv(VectorEnv):
@@ -33,7 +41,7 @@ class SimulatorVectorEnv(VectorEnv):
         options: The options of the single env.
     """
 
-    env_type: ClassVar[type]
+    env_type: ClassVar[type[SimulatorEnv]]
     metadata = {
         "render_modes": ["rgb_array"],
         "render_fps": 30,
@@ -44,38 +52,40 @@ class SimulatorVectorEnv(VectorEnv):
         self,
         num_envs: int = 1,
         *,
-        device: Any = None,
+        device: Device | None = None,
         max_episode_steps: int | None = None,
         autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
         render_mode: str | None = None,
         **options: Any,
     ) -> None:
         check_choice("render_mode", render_mode, (None, "rgb_array"))
-        self.autoreset_mode = AutoresetMode(autoreset_mode)
-        self.metadata = self.metadata | {"autoreset_mode": self.autoreset_mode}
         if max_episode_steps is not None:
             check_count("max_episode_steps", max_episode_steps)
-        self.simulator = simulator = self.env_type(**options).simulator.replicate(num_envs, device)
-        self.num_envs, self.render_mode, self.device = (
-            num_envs,
-            render_mode,
-            simulator.backend.device,
-        )
-        self.scenario, self.max_episode_steps = simulator.scenario, max_episode_steps
+        simulator = self.env_type(**options).simulator.replicate(num_envs, device)
+        self.simulator = simulator
+        self.scenario = simulator.scenario
+        self.num_envs = num_envs
+        self.device = simulator.backend.device
+        self.max_episode_steps = max_episode_steps
+        self.autoreset_mode = AutoresetMode(autoreset_mode)
+        self.metadata = self.metadata | {"autoreset_mode": self.autoreset_mode}
+        self.render_mode = render_mode
         self.single_observation_space = simulator.observation_space
         self.single_action_space = simulator.action_space
         self.observation_space = batch_space(simulator.observation_space, num_envs)
         self.action_space = batch_space(simulator.action_space, num_envs)
-        self._max_action = int(simulator.action_space.n) - 1
-        self._info_keys = [(i, name, f"_{name}") for i, name in enumerate(simulator.info_names)]
+        # Gymnasium pairs each info key with a mask key. The last mask is illegal_actions'.
+        self._info_keys = [(name, f"_{name}") for name in simulator.info_names]
         mask_shape = (len(self._info_keys) + 1, num_envs)
         self._info_masks = ~simulator.backend.allocate_zeros(mask_shape, bool)
-        self._rngs: list[Any] = [None] * num_envs
-        self._seeds: list[Any] = [None] * num_envs
-        self._attributes: dict[str, list[Any]] = {}
+        self._rngs: dict[int, np.random.Generator] = {}
+        self._seeds: dict[int, int] = {}
+        self._attributes: dict[str, list[object]] = {}
         self._viewers: dict[int, Viewer] = {}
         # The host counts steps, so that it knows when episodes end without reading the device.
-        self._step_count = self._next_end = 0
+        self._step_count = 0
+        self._next_end = 0
+        self._has_known_lengths = False
         self._termination_steps = np.full(num_envs, UNLIMITED)
         self._truncation_steps = np.full(num_envs, UNLIMITED)
         self._done_indices: list[int] = []
@@ -84,13 +94,13 @@ class SimulatorVectorEnv(VectorEnv):
     def np_random(self) -> tuple[np.random.Generator, ...]:  # type: ignore[override]
         """The random generator of each env."""
         self._seed_envs(range(self.num_envs), [None] * self.num_envs)
-        return tuple(self._rngs)
+        return tuple(self._rngs[index] for index in range(self.num_envs))
 
     @property
     def np_random_seed(self) -> tuple[int, ...]:  # type: ignore[override]
         """The seed of each env."""
         self._seed_envs(range(self.num_envs), [None] * self.num_envs)
-        return tuple(self._seeds)
+        return tuple(self._seeds[index] for index in range(self.num_envs))
 
     @property
     def allocations(self) -> np.ndarray | list[np.ndarray]:
@@ -98,16 +108,18 @@ class SimulatorVectorEnv(VectorEnv):
         rows = list(self.get_attr("allocation"))
         return np.stack(rows) if len(set(map(len, rows))) == 1 else rows
 
-    def action_masks(self) -> Any:
+    def action_masks(self) -> Array:
         """Return the (num_envs, n_actions) bool masks."""
         return self.simulator.require_reset().state.action_mask > 0
 
     def _seed_envs(self, indices: Sequence[int], seeds: Sequence[int | None]) -> None:
         for index in indices:
-            if seeds[index] is not None or self._rngs[index] is None:
+            if seeds[index] is not None or index not in self._rngs:
                 self._rngs[index], self._seeds[index] = seeding.np_random(seeds[index])
 
-    def _sample_problems(self, indices: Sequence[int], options: Sequence[Any]) -> list[Any]:
+    def _sample_problems(
+        self, indices: Sequence[int], options: Sequence[ResetOptions]
+    ) -> list[Problem]:
         simulator = self.simulator
         problems = [simulator.sample_problem(self._rngs[i], options[i]) for i in indices]
         lengths = [simulator.get_episode_length(problem) or UNLIMITED for problem in problems]
@@ -117,8 +129,19 @@ class SimulatorVectorEnv(VectorEnv):
         self._has_known_lengths = UNLIMITED not in lengths
         return problems
 
+    def _validate_reset_mask(self, reset_mask: object) -> np.ndarray:
+        mask = np.asarray(reset_mask)
+        if mask.shape != (self.num_envs,) or mask.dtype != bool or not mask.any():
+            raise ValueError(f"reset_mask must be {self.num_envs} bools, with at least one True")
+        if not mask.all():
+            self.simulator.require_reset()
+        return mask
+
     def reset(
-        self, *, seed: int | Sequence[int | None] | None = None, options: Any = None
+        self,
+        *,
+        seed: int | Sequence[int | None] | None = None,
+        options: ResetOptions | Sequence[ResetOptions] = None,
     ) -> tuple[Observation, dict[str, Any]]:
         """Start episodes, and return the observations and infos.
 
@@ -129,17 +152,9 @@ class SimulatorVectorEnv(VectorEnv):
         """
         is_selected = np.ones(self.num_envs, bool)
         if not isinstance(options, Sequence):
-            options = dict(options or {})
-            is_selected = np.asarray(options.pop("reset_mask", is_selected))
-            options = [options] * self.num_envs
-        if (
-            is_selected.shape != (self.num_envs,)
-            or is_selected.dtype != bool
-            or not is_selected.any()
-        ):
-            raise ValueError(f"reset_mask must be {self.num_envs} bools, with at least one True")
-        if not is_selected.all():
-            self.simulator.require_reset()
+            shared_options = dict(options or {})
+            is_selected = self._validate_reset_mask(shared_options.pop("reset_mask", is_selected))
+            options = [shared_options] * self.num_envs
         if seed is None or isinstance(seed, int | np.integer):
             seed = [None if seed is None else int(seed) + i for i in range(self.num_envs)]
         if not len(seed) == len(options) == self.num_envs:
@@ -152,46 +167,57 @@ class SimulatorVectorEnv(VectorEnv):
         self._done_indices = [index for index in self._done_indices if not is_selected[index]]
         return self._observe()
 
-    def step(self, actions: Any) -> tuple[Observation, Any, Any, Any, dict[str, Any]]:
+    def step(self, actions: ArrayLike) -> tuple[Observation, Array, Array, Array, dict[str, Any]]:
         """Step all envs. Return observations, rewards, terminated, truncated and infos.
 
         Args:
             actions: (num_envs,) integers. The action of an env that has just ended is ignored.
         """
-        simulator, backend = self.simulator.require_reset(), self.simulator.backend
-        actions = backend.convert_actions(actions, (self.num_envs,), self._max_action)
-        if self._done_indices and self.autoreset_mode == AutoresetMode.DISABLED:
-            raise ResetNeeded(f"envs {self._done_indices} have ended; reset them with reset_mask")
+        simulator = self.simulator.require_reset()
+        backend = simulator.backend
+        actions = backend.convert_actions(actions, (self.num_envs,), simulator.action_count - 1)
+        ended = self._done_indices
+        if ended and self.autoreset_mode == AutoresetMode.DISABLED:
+            raise ResetNeeded(f"envs {ended} have ended; reset them with reset_mask")
         self._step_count += 1
-        if done := self._done_indices:
-            simulator.load_problems(self._sample_problems(done, [None] * self.num_envs), done)
+        if ended:
+            simulator.load_problems(self._sample_problems(ended, [None] * self.num_envs), ended)
         state = simulator.state
         state.actions[:] = actions
-        if done:
-            state.actions[done] = RESET
+        if ended:
+            state.actions[ended] = RESET
         simulator.step()
 
-        self._done_indices = []
-        terminated = backend.copy_array(state.terminated)
-        truncated = backend.allocate_zeros((self.num_envs,), bool)
-        if self._step_count >= self._next_end or not self._has_known_lengths:
-            is_truncated = self._truncation_steps <= self._step_count
-            is_terminated = self._termination_steps <= self._step_count
-            if not self._has_known_lengths:
-                is_terminated = backend.to_numpy(terminated)
-            self._done_indices = np.flatnonzero(is_terminated | is_truncated).tolist()
-            truncated = backend.from_numpy(is_truncated)
-        observations, infos = self._observe()
         rewards = backend.copy_array(state.rewards)
+        terminated = backend.copy_array(state.terminated)
+        truncated = self._find_ended_envs(terminated)
+        observations, infos = self._observe()
         if self._done_indices and self.autoreset_mode == AutoresetMode.SAME_STEP:
             observations, infos = self._reset_ended_envs(observations, infos)
+        if self.device is not None:
+            rewards, terminated, truncated = backend.expose_to_numpy(rewards, terminated, truncated)
         return observations, rewards, terminated, truncated, infos
+
+    def _find_ended_envs(self, terminated: Array) -> Array:
+        """List the envs that this step ended, given terminated (num_envs,). Return truncated."""
+        backend = self.simulator.backend
+        if self._has_known_lengths and self._step_count < self._next_end:
+            self._done_indices = []
+            return backend.allocate_zeros((self.num_envs,), bool)
+        is_truncated = self._truncation_steps <= self._step_count
+        if self._has_known_lengths:
+            is_terminated = self._termination_steps <= self._step_count
+        else:
+            is_terminated = backend.to_numpy(terminated)
+        self._done_indices = (is_terminated | is_truncated).nonzero()[0].tolist()
+        return backend.from_numpy(is_truncated)
 
     def _reset_ended_envs(
         self, final_observations: Observation, final_infos: dict[str, Any]
     ) -> tuple[Observation, dict[str, Any]]:
         """Reset within a step, and keep the last observations and infos in Gymnasium's format."""
-        is_done, rows = np.zeros(self.num_envs, bool), np.full(self.num_envs, None, object)
+        is_done = np.zeros(self.num_envs, bool)
+        rows = np.full(self.num_envs, None, object)
         for index in self._done_indices:
             is_done[index] = True
             rows[index] = {key: array[index] for key, array in final_observations.items()}
@@ -202,37 +228,39 @@ class SimulatorVectorEnv(VectorEnv):
         return observations, infos | {"final_info": final_infos, "_final_info": is_done.copy()}
 
     def _observe(self) -> tuple[Observation, dict[str, Any]]:
-        simulator, backend = self.simulator, self.simulator.backend
-        state, copy_array = simulator.state, backend.copy_array
-        info, masks = copy_array(state.info.T), copy_array(self._info_masks)
+        simulator = self.simulator
+        copy_array = simulator.backend.copy_array
+        info = copy_array(simulator.state.info.T)
+        masks = copy_array(self._info_masks)
         infos = {
-            "illegal_actions": copy_array(state.illegal_actions),
+            "illegal_actions": copy_array(simulator.state.illegal_actions),
             "_illegal_actions": masks[-1],
         }
-        for column, name, mask_name in self._info_keys:
-            infos[name], infos[mask_name] = info[column], masks[column]
+        for column, (name, mask_name) in enumerate(self._info_keys):
+            infos[name] = info[column]
+            infos[mask_name] = masks[column]
         return {key: copy_array(array) for key, array in simulator.buffers.items()}, infos
 
-    def get_env_attribute(self, name: str, env_index: int) -> Any:
+    def get_env_attribute(self, name: str, env_index: int) -> object:
         """Return the attribute that env env_index would have as a single env."""
-        simulator = self.simulator
-        getters = {
-            simulator.problem_name: lambda: simulator.get_problem(env_index),
-            "allocation": lambda: simulator.require_reset().get_allocation(env_index),
-            "order": lambda: simulator.compute_order(simulator.get_problem(env_index)),
-            "candidate_servers": lambda: simulator.get_candidate_servers(env_index),
-            "action_masks": lambda: lambda: self.action_masks()[env_index],
-            "render": lambda: lambda: self._render_env(env_index),
-            "np_random": lambda: self.np_random[env_index],
-            "np_random_seed": lambda: self.np_random_seed[env_index],
-            "observation_space": lambda: self.single_observation_space,
-            "action_space": lambda: self.single_action_space,
-        }
         if name in self._attributes:
             return self._attributes[name][env_index]
-        if name in ("reset", "step", "close"):
-            raise AttributeError(f"{name} of one env is not available; call it on the vector env")
-        return getters[name]() if name in getters else getattr(self, name)
+        if getter := self.simulator.get_attribute_getters().get(name):
+            return getter(env_index)
+        match name:
+            case "action_masks":
+                return lambda: self.action_masks()[env_index]
+            case "render":
+                return partial(self._render_env, env_index)
+            case "np_random" | "np_random_seed":
+                return getattr(self, name)[env_index]
+            case "observation_space" | "action_space":
+                return getattr(self, f"single_{name}")
+            case "reset" | "step" | "close":
+                raise AttributeError(
+                    f"{name} of one env is not available; call it on the vector env"
+                )
+        return getattr(self, name)
 
     def get_attr(self, name: str) -> tuple[Any, ...]:
         """Return an attribute of each env.
@@ -242,7 +270,7 @@ class SimulatorVectorEnv(VectorEnv):
         """
         return self.call(name)
 
-    def call(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+    def call(self, name: str, *args: object, **kwargs: object) -> tuple[Any, ...]:
         """Return an attribute of each env, called if it is a method.
 
         Args:
@@ -255,11 +283,11 @@ class SimulatorVectorEnv(VectorEnv):
 
     def check_attribute_is_settable(self, name: str) -> None:
         """Raise AttributeError for an option, which an assignment would not change."""
-        options = self.env_type.__init__.__kwdefaults__  # type: ignore[misc]
-        if name in options or hasattr(self.env_type, name) or hasattr(self, name):
+        is_option = name in inspect.signature(self.env_type).parameters
+        if is_option or hasattr(self.env_type, name) or hasattr(self, name):
             raise AttributeError(f"{name} cannot be set on a running env; pass it to make_vec")
 
-    def set_attr(self, name: str, values: Any) -> None:
+    def set_attr(self, name: str, values: object) -> None:
         """Store an attribute on each env.
 
         Args:
@@ -267,15 +295,17 @@ class SimulatorVectorEnv(VectorEnv):
             values: One value for all envs, or a list or tuple with one per env.
         """
         self.check_attribute_is_settable(name)
-        values = list(values) if isinstance(values, list | tuple) else [values] * self.num_envs
-        if len(values) != self.num_envs:
-            raise ValueError(f"got {len(values)} values of {name} for {self.num_envs} envs")
-        self._attributes[name] = values
+        env_values = list(values) if isinstance(values, list | tuple) else [values] * self.num_envs
+        if len(env_values) != self.num_envs:
+            raise ValueError(f"got {len(env_values)} values of {name} for {self.num_envs} envs")
+        self._attributes[name] = env_values
 
-    def _render_env(self, env_index: int) -> Any:
+    def _render_env(self, env_index: int) -> np.ndarray | None:
+        if self.render_mode is None:
+            return None
         viewer = self._viewers.setdefault(env_index, Viewer(self.render_mode, FIGURE_SIZE))
         return self.simulator.render_frame(viewer, env_index)
 
-    def render(self) -> Any:
+    def render(self) -> tuple[np.ndarray | None, ...]:  # type: ignore[override]
         """Return a tuple with the (height, width, 3) pixels of each env."""
         return tuple(map(self._render_env, range(self.num_envs)))

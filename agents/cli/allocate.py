@@ -10,8 +10,7 @@ from agents.cli.values import parse_agent
 if TYPE_CHECKING:
     import numpy as np
 
-    from agents.protocols import Agent
-    from agents.solvers.optimal import Solution
+    from agents.protocols import Agent, BoundedAllocation
     from eua_gym import Instance
 
 DEFAULT_AGENT = "serve-most"
@@ -95,26 +94,29 @@ def _check_output_paths(args: argparse.Namespace) -> None:
 
 
 def _load_agent(specification: str, utilization_weight: float | None) -> Agent:
-    from agents.protocols import Agent
-    from agents.registry import load_for_problem
+    from agents.protocols import Agent, Optimizer
+    from agents.registry import load
+    from eua_gym import UtilizationObjective
 
     source, options = parse_agent(specification)
-    context = {} if utilization_weight is None else {"utilization_weight": utilization_weight}
-    agent = load_for_problem(source, "static", context, options)
+    agent = load(source, **options)
     if not isinstance(agent, Agent):
         raise ValueError(f"{source} has no allocate(instance), so it cannot allocate users")
+    if utilization_weight is not None and isinstance(agent, Optimizer):
+        return agent.adapt_to_objective(UtilizationObjective(utilization_weight), is_explicit=False)
     return agent
 
 
 def _run_agent(
     agent: Agent, instance: Instance, previous: np.ndarray | None
-) -> tuple[np.ndarray, Solution | None]:
+) -> tuple[np.ndarray, BoundedAllocation | None]:
     """Return the (n_users,) allocation and, if the agent is a solver, its solution."""
     import numpy as np
 
     from agents.protocols import Solver
     from agents.solvers.serve_most import MoveMinimizer
 
+    solution: BoundedAllocation
     if previous is not None:
         if not (isinstance(agent, MoveMinimizer) and agent.minimizes_moves):
             raise ValueError(

@@ -120,6 +120,8 @@ class DeviceLearner(FusedLearner):
 
         super().__init__(config, model, device)
         simulator = config.make_simulator()
+        assert isinstance(simulator.scenario.generator, UniformUserGenerator)
+        assert isinstance(simulator.objective, UtilizationObjective)
         self.sampler = DeviceSampler(simulator.scenario.generator, device)
         self.utilization_weight = simulator.objective.utilization_weight
         user_units, server_units = model.config.get_units()

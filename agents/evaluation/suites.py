@@ -1,293 +1,220 @@
 """Test suites: numbered problems of one env, and how an agent is measured on them."""
 
-import inspect
-import time
-from collections.abc import Mapping, Sequence
-from itertools import groupby
+import copy
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import fields
 from typing import Any
 
 import gymnasium
+import numpy as np
 
+from agents import registry
 from agents.adapter import as_agent
-from agents.envs import PROBLEM_OPTIONS, STATION_IDS, make_simulator
-from agents.evaluation.results import FRACTIONS
-from agents.protocols import Agent, EpisodeAgent, ObjectiveAware, Solver, StationAgent, TraceSolver
+from agents.envs import make_env
+from agents.episodes import create_player, get_simulator, play_through_env
+from agents.players.base import Outcome, PlayerFactory
+from agents.probes import probe_functions
+from agents.protocols import Agent
 from agents.seeds import Stream, derive_episode_seed, make_rng
 from edgegym.fingerprints import compute_fingerprint
+from edgegym.user_code import import_object, is_import_path
 from edgegym.validation import check_count, reject_options
-from eua_gym import InfeasibleAllocation, Instance, UtilizationObjective, score
+from eua_gym import InfeasibleAllocation
 from eua_gym.core.objectives import call_scalar_function
+from eua_gym.env import list_step_overrides
+from eua_gym.protocols import Problem
 
 # Part of every problem's seed. A released version keeps its problems.
 SUITE_VERSION = 1
+PROBED_PROBLEM_COUNT = 3  # Per chunk.
 type Row = dict[str, float]
+type Metric = Callable[[Any, np.ndarray], float]
 
 
-class EUASuite:
-    """The test instances of a static EUA env: `problems` if given, else those of its scenario."""
+class Suite(ABC):
+    """The test problems of one env. An agent is a source, as evaluate takes it, and its options."""
 
-    problem = "static"
-    default_size, max_chunk_size = 1000, 250
-    builtin_metrics: tuple[str, ...] = ("reward", *FRACTIONS[:3])
+    seed: int
+    default_size: int
+    max_chunk_size: int
+    fixed_size: int | None = None  # The number of problems, if they are not sampled.
+    has_user_code = False  # Whether wrappers or a subclass's methods take part in an episode.
+
+    def get_episode_seed(self, index: int) -> int:
+        return derive_episode_seed(Stream.TEST, self.seed, SUITE_VERSION, index)
+
+    @abstractmethod
+    def get_shown_metrics(self) -> tuple[str, ...]:
+        """Return the columns of a table, the main one first."""
+
+    @abstractmethod
+    def get_result_columns(self) -> set[str]:
+        """Return every column that a row may have, apart from the user's metrics."""
+
+    @abstractmethod
+    def get_fractions(self) -> tuple[str, ...]:
+        """Return the columns that tables show in percent."""
+
+    @abstractmethod
+    def get_cache_key(self) -> object:
+        """Return the data that define the suite."""
+
+    @abstractmethod
+    def compute_digest(self, indices: range) -> str:
+        """Return a digest of the problems at indices, and of how they are scored."""
+
+    @abstractmethod
+    def load_agent(self, source: object, options: Mapping[str, object]) -> object:
+        """Return the agent, or raise ValueError."""
+
+    @abstractmethod
+    def describe_agent(self, agent: object, is_named: bool) -> list[str]:
+        """Return the notes beside an agent in a table, or raise if it does not fit the env."""
+
+    @abstractmethod
+    def evaluate_agent(self, agent: object, indices: range) -> list[Row]:
+        """Return a row for each of the problems at indices."""
+
+
+class EUASuite(Suite):
+    """The test problems of an EUA env: `problems` if given, else those of its scenario."""
 
     def __init__(
         self,
         env: str = "EUA-v0",
         options: Mapping[str, Any] | None = None,
         seed: int = 0,
-        problems: Sequence[Any] | None = None,
-        metrics: Mapping[str, Any] | None = None,
+        problems: Sequence[Problem] | None = None,
+        metrics: Mapping[str, Metric] | None = None,
     ) -> None:
         check_count("seed", seed, 0)
-        self.env, self.options, self.seed = env, dict(options or {}), seed
-        self.problems, self.metrics = problems, dict(metrics or {})
-        simulator = make_simulator(env, **self.options)
-        self.scenario, self.objective = simulator.scenario, simulator.objective
-        registered = gymnasium.spec(env.rpartition(":")[2]).kwargs | self.options
-        # These options define an agent's env for any problem.
-        self.env_options = {k: v for k, v in registered.items() if k not in PROBLEM_OPTIONS}
+        self.options = dict(options or {})
+        self.seed = seed
+        self.metrics = dict(metrics or {})
+        # Workers get a copy of the env, as they may not have its registration.
+        self.env = make_env(env, **self.options)
+        self.simulator = get_simulator(self.env)
+        made_spec = self.env.unwrapped.spec
+        assert made_spec is not None
+        self.registered_spec = gymnasium.spec(made_spec.id)
+        self.has_user_code = bool(list_step_overrides(self.env))
+        self.default_size = self.simulator.default_test_size
+        self.max_chunk_size = self.simulator.test_batch_size
+        self.problems = problems
         if problems is not None:
-            unused = {name: self.options[name] for name in PROBLEM_OPTIONS & self.options.keys()}
-            reject_options("together with a list of instances", **unused)
-            for index, problem in enumerate(problems):
-                if not isinstance(problem, simulator.problem_type):
-                    expected = f"eua_gym.{simulator.problem_type.__name__}"
-                    raise ValueError(
-                        f"instances[{index}] must be an {expected}, got {problem!r:.80}"
-                    )
-        elif self.scenario.fixed_problem is not None:
-            self.problems = [self.scenario.fixed_problem]
-        reserved = {*self.builtin_metrics, "agent", "instance", "seconds", "proved", "bound"}
-        for name, function in self.metrics.items():
-            if name in reserved or not callable(function):
-                raise ValueError(f"metrics[{name!r}] must be a function with a name of its own")
+            self._check_problems(problems)
+        elif self.simulator.scenario.fixed_problem is not None:
+            self.problems = [self.simulator.scenario.fixed_problem]
+        if self.problems is not None:
+            self.fixed_size = len(self.problems)
 
-    def get_shown_metrics(self) -> tuple[str, ...]:
-        return (*self.builtin_metrics, *self.metrics)
-
-    def get_fractions(self) -> tuple[str, ...]:
-        return FRACTIONS if isinstance(self.objective, UtilizationObjective) else FRACTIONS[:3]
-
-    def get_agent_kwargs(self) -> dict[str, Any]:
-        """Return the options that an agent gets if it has parameters of those names."""
-        kwargs = {"order": "arrival"} if self.env_options.get("order") == "arrival" else {}
-        if "objective" in self.env_options:
-            return kwargs | {"objective": self.objective}
-        return kwargs | {"utilization_weight": self.objective.utilization_weight}
-
-    def get_cache_key(self) -> Any:
-        return self.problem, self.seed, self.options, self.env_options, self.metrics
-
-    def compute_digest(self, indices: range) -> str:
-        """Return a digest of the content of the problems at indices."""
-        return compute_fingerprint([self.get_problem(index) for index in indices])
+    def _check_problems(self, problems: Sequence[Problem]) -> None:
+        names = [field.name for field in fields(self.simulator.scenario.config)]
+        unused = {name: self.options.get(name) for name in names}
+        reject_options("together with a list of instances", **unused)
+        problem_type = self.simulator.problem_type
+        for index, problem in enumerate(problems):
+            if not isinstance(problem, problem_type):
+                raise ValueError(
+                    f"instances[{index}] must be an eua_gym.{problem_type.__name__}, "
+                    f"got {problem!r:.80}"
+                )
 
     def get_problem(self, index: int) -> Any:
+        """Return the Instance or Trace with that index."""
         if self.problems is not None:
             return self.problems[index]
-        return self.scenario.sample(make_rng(Stream.TEST, self.seed, SUITE_VERSION, index))
-
-    def wrap_agent(self, agent: Any, options: Mapping[str, Any]) -> Any:
-        """Return an agent for this suite. options apply to a bare policy, through as_agent."""
-        if not isinstance(agent, Agent | EpisodeAgent | TraceSolver):
-            return as_agent(agent, **options)
-        if options:
-            raise ValueError(f"options {dict(options)} cannot be applied to the object {agent!r}")
-        return agent
-
-    def describe_agent(self, agent: Any) -> list[str]:
-        sees_whole_instance = getattr(agent, "sees_whole_instance", True)
-        if isinstance(agent, EpisodeAgent):
-            options = getattr(agent, "env_options", {}) | self.env_options
-            sees_whole_instance = options.get("order") != "arrival" or options.get("observe_users")
-        notes = ["sees whole instance"] if sees_whole_instance else []
-        is_other = isinstance(agent, ObjectiveAware) and agent.objective != self.objective
-        return notes + ["optimizes another objective"] * (
-            is_other and "objective" in self.env_options
-        )
-
-    def warm_up(self, agent: Any) -> None:
-        """Load a built-in agent's compiled code before the timing starts."""
-        if isinstance(agent, EpisodeAgent):
-            agent.play_episodes([self.get_problem(0)], self.env_options)
-        elif "objective" not in self.env_options:
-            agent.allocate(Instance([[0, 0, 1, 1, 1, 1]] * 2, [[0, 0, 1, 1, 1, 1, 1]] * 2))
-
-    def evaluate_agent(self, agent: Any, indices: range) -> list[Row]:
-        if not isinstance(agent, EpisodeAgent):
-            return [self._evaluate_problem(agent, index) for index in indices]
-        rows, is_batched = [], getattr(agent, "is_batched", True)
-        problems = [(index, self.get_problem(index)) for index in indices]
-        for _, group in groupby(problems, lambda p: p[1].servers.shape if is_batched else p[0]):
-            batch = [problem for _, problem in group]
-            start_time = time.perf_counter()
-            simulator = agent.play_episodes(batch, self.env_options)
-            seconds = (time.perf_counter() - start_time) / len(batch)
-            for env, illegal_count in enumerate(simulator.state.illegal_actions.tolist()):
-                row = self._measure_episode(simulator, env)
-                rows.append(row | {"illegal_actions": illegal_count, "seconds": seconds})
-        return rows
-
-    def _measure_episode(self, simulator: Any, env_index: int) -> Row:
-        return self._measure(simulator.get_problem(env_index), simulator.get_allocation(env_index))
-
-    def _compute_user_metrics(self, problem: Any, allocation: Any) -> Row:
-        return {k: call_scalar_function(f, problem, allocation) for k, f in self.metrics.items()}
-
-    def _measure(self, instance: Instance, allocation: Any) -> Row:
-        is_default = isinstance(self.objective, UtilizationObjective)
-        row = vars(
-            score(instance, allocation, self.objective.utilization_weight if is_default else 0.5)
-        )
-        if not is_default:
-            row = row | {"reward": call_scalar_function(self.objective, instance, allocation)}
-        return row | self._compute_user_metrics(instance, allocation)
-
-    def _evaluate_problem(self, agent: Any, index: int) -> Row:
-        sampled = self.get_problem(index)
-        # A copy has no cached coverage, so finding it counts toward the time.
-        instance = Instance(sampled.users, sampled.servers, sampled.server_costs)
-        start_time = time.perf_counter()
-        solution = agent.solve(instance) if isinstance(agent, Solver) else None
-        allocation = solution.allocation if solution else agent.allocate(instance)
-        row = {"illegal_actions": 0, "seconds": time.perf_counter() - start_time}
-        if solution:
-            row |= {"proved": float(solution.proved), "bound": solution.bound}
-        try:
-            return self._measure(instance, allocation) | row
-        except InfeasibleAllocation as error:
-            raise InfeasibleAllocation(f"test instance {index}: {error}") from None
-
-
-class OnlineSuite(EUASuite):
-    """The test traces of an online EUA env."""
-
-    problem = "online"
-    default_size, max_chunk_size = 100, 50
-    builtin_metrics = (
-        *("reward", "allocated", "servers_used"),
-        *("rejected_arrivals", "migrations_per_user", "mean_distance"),
-    )
-
-    def get_fractions(self) -> tuple[str, ...]:
-        return FRACTIONS if self.objective.user_value == 1 else FRACTIONS[:3]
-
-    def get_agent_kwargs(self) -> dict[str, Any]:
-        return {}
-
-    def wrap_agent(self, agent: Any, options: Mapping[str, Any]) -> Any:
-        agent = super().wrap_agent(agent, options)
-        if not isinstance(agent, EpisodeAgent | TraceSolver):
-            raise ValueError(f"{type(agent).__name__} allocates static instances, not traces")
-        return agent
-
-    def describe_agent(self, agent: Any) -> list[str]:
-        reads_durations = getattr(agent, "env_options", {}).get("observe_duration")
-        return list(getattr(agent, "notes", ["reads durations"] if reads_durations else []))
-
-    def warm_up(self, agent: Any) -> None:
-        if isinstance(agent, EpisodeAgent):
-            agent.play_episodes([self.get_problem(0).select_users(slice(1))], self.env_options)
-
-    def _measure_episode(self, simulator: Any, env_index: int) -> Row:
-        row = dict(zip(simulator.info_names, simulator.state.info[env_index].tolist(), strict=True))
-        trace, allocation = simulator.get_problem(env_index), simulator.get_allocation(env_index)
-        return row | self._compute_user_metrics(trace, allocation)
-
-    def _evaluate_problem(self, agent: Any, index: int) -> Row:
-        start_time = time.perf_counter()
-        simulator, row = agent.solve_trace(self.get_problem(index), self.env_options)
-        row["seconds"] = time.perf_counter() - start_time
-        unknown = dict.fromkeys(self.get_shown_metrics(), float("nan"))
-        return (self._measure_episode(simulator, 0) if simulator else unknown) | row
-
-
-class StationSuite:
-    """Ratios cover the second half of each episode. Deadline misses cover all of it."""
-
-    problem, problems = "station", None
-    default_size, max_chunk_size = 20, 5
-
-    def __init__(self, options: Mapping[str, Any] | None = None, seed: int = 0) -> None:
-        from station_gym import Config
-
-        check_count("seed", seed, 0)
-        self.options, self.seed = dict(options or {}), seed
-        for name in self.options.keys() - Config.__dataclass_fields__.keys():
-            raise ValueError(f"bad option for station: an evaluation has no option {name!r}")
-        self.config = Config(**self.options)
-
-    def make_env(self) -> Any:
-        import station_gym
-
-        return station_gym.parallel_env(**self.options)
+        rng = make_rng(Stream.TEST, self.seed, SUITE_VERSION, index)
+        return self.simulator.scenario.sample(rng)
 
     def get_shown_metrics(self) -> tuple[str, ...]:
-        return "alpha", "alpha_total", "beta_total", "gamma_total", "deadline_misses", "mean_reward"
+        others = [name for name in self.simulator.info_names if name != "reward"]
+        return ("reward", *others, *self.metrics)
+
+    def get_result_columns(self) -> set[str]:
+        return {*self.simulator.info_names, "illegal_actions", "seconds", "proved", "bound"}
 
     def get_fractions(self) -> tuple[str, ...]:
-        return ()
+        fractions = self.simulator.get_fractions()
+        if self.has_user_code:  # The rewards may have any scale.
+            return tuple(name for name in fractions if name != "reward")
+        return fractions
 
-    def get_agent_kwargs(self) -> dict[str, Any]:
-        return {name: getattr(self.config, name) for name in ("n_clients", "reallocation_cost")}
-
-    def get_cache_key(self) -> Any:
-        return self.problem, self.seed, self.options
+    def get_cache_key(self) -> object:
+        return self.registered_spec, self.options, self.seed, list(self.metrics)
 
     def compute_digest(self, indices: range) -> str:
-        return ""  # The cache key determines the episodes.
+        problems = [self.get_problem(index) for index in indices]
+        functions = [self.simulator.objective, *self.metrics.values()]
+        values = probe_functions(functions, problems[:PROBED_PROBLEM_COUNT])
+        return compute_fingerprint((problems, values))
 
-    def get_episode_seed(self, index: int) -> int:
-        return derive_episode_seed(Stream.TEST, self.seed, SUITE_VERSION, index)
-
-    def wrap_agent(self, agent: Any, options: Mapping[str, Any]) -> StationAgent:
-        if not isinstance(agent, StationAgent) or isinstance(agent, Agent):
-            raise ValueError(f"{agent!r} is not a station agent, which has act(observations)")
-        if options:
+    def load_agent(self, source: object, options: Mapping[str, object]) -> object:
+        agent = source
+        if isinstance(source, str | os.PathLike):
+            if not is_import_path(source) or isinstance(import_object(str(source)), type):
+                return registry.load(source, **options)
+            agent = registry.load(source)
+        if not options:
+            return agent
+        if isinstance(agent, Agent | PlayerFactory):
             raise ValueError(f"options {dict(options)} cannot be applied to the object {agent!r}")
-        return agent
+        return as_agent(agent, **options)  # type: ignore[arg-type]
 
-    def describe_agent(self, agent: Any) -> list[str]:
-        return list(getattr(agent, "notes", ()))
+    def describe_agent(self, agent: object, is_named: bool) -> list[str]:
+        player = create_player(agent, self.simulator)
+        if is_named:
+            player.check_objective()
+        return player.describe_agent()
 
-    def warm_up(self, agent: StationAgent) -> None:
-        agent.act(self.make_env().reset(seed=0)[0])
+    def evaluate_agent(self, agent: object, indices: range) -> list[Row]:
+        problems = [self.get_problem(index) for index in indices]
+        player = create_player(agent, self.simulator)
+        player.warm_up(problems[0])
+        if self.has_user_code:
+            return self._play_through_env(agent, indices, problems)
+        outcomes: list[Outcome] = []
+        try:
+            for outcome in player.play_problems(problems):
+                outcomes.append(outcome)
+        except InfeasibleAllocation as error:
+            index = indices[len(outcomes)]
+            raise InfeasibleAllocation(f"test instance {index}: {error}") from None
+        return list(map(self._create_row, problems, outcomes, strict=True))
 
-    def evaluate_agent(self, agent: Any, indices: range) -> list[Row]:
-        env = self.make_env()
-        return [self._play_episode(env, agent, self.get_episode_seed(index)) for index in indices]
+    def _create_row(self, problem: Problem, outcome: Outcome) -> Row:
+        row = dict(outcome.metrics)
+        for name, function in self.metrics.items():
+            row[name] = np.nan
+            if outcome.allocation is not None:
+                row[name] = call_scalar_function(function, problem, outcome.allocation)
+        return row | {"seconds": outcome.seconds}
 
-    def _play_episode(self, env: Any, agent: Any, seed: int) -> Row:
-        observations, seconds = env.reset(seed=seed)[0], 0.0
-        if hasattr(agent, "reset"):
-            takes_episode = "episode" in inspect.signature(agent.reset).parameters
-            agent.reset(**{"episode": seed} if takes_episode else {})
-        while env.agents:
-            current = {client: observations[client] for client in env.agents}
-            start_time = time.perf_counter()
-            actions = agent.act(current)
-            seconds += time.perf_counter() - start_time
-            observations = env.step(actions)[0]
-        episode = env.metrics()
-        second_half = env.metrics(len(episode.series["alpha"]) // 2)
-        row = {name: value for name, value in vars(second_half).items() if name != "series"}
-        row |= {"deadline_misses": episode.deadline_misses, "mean_reward": episode.mean_reward}
-        if hasattr(agent, "compute_report"):
-            series = second_half.series
-            row |= agent.compute_report(series["channel_bound"][series["clients"] > 0])
-        return row | {"seconds": seconds}
+    def _copy_env_for(self, problem: Problem) -> gymnasium.Env:
+        """Return an env in its initial state, whose spaces fit problem."""
+        if self.problems is None or not self.simulator.find_incompatibility(problem):
+            return copy.deepcopy(self.env)
+        options = self.options | {self.simulator.problem_name: problem}
+        return gymnasium.make(self.registered_spec, **options)
 
-
-type Suite = EUASuite | StationSuite
-
-
-def make_suite(
-    env: str, options: Mapping[str, Any], seed: int, problems: Any = None, metrics: Any = None
-) -> Suite:
-    if env in STATION_IDS:
-        reject_options(
-            "with the station env", **{"a list of instances": problems, "metrics": metrics}
-        )
-        return StationSuite(options, seed)
-    is_static = make_simulator(env, **options).problem_type is Instance
-    return (EUASuite if is_static else OnlineSuite)(env, options, seed, problems, metrics)
+    def _play_through_env(
+        self, agent: object, indices: range, problems: Sequence[Problem]
+    ) -> list[Row]:
+        """Each episode has a new env, so that no result depends on the size of a chunk."""
+        rows = []
+        for index, problem in zip(indices, problems, strict=True):
+            env = self._copy_env_for(problem)
+            simulator = get_simulator(env)
+            player = create_player(agent, simulator)
+            options = {simulator.problem_name: problem}
+            result = play_through_env(player, env, self.get_episode_seed(index), options)
+            metrics = simulator.compute_metrics()[0] | {
+                "reward": result.total_reward,
+                "illegal_actions": int(simulator.state.illegal_actions[0]),
+            }
+            outcome = Outcome(metrics, simulator.get_allocation(0), result.seconds)
+            rows.append(self._create_row(simulator.get_problem(0), outcome))
+            env.close()
+        return rows

@@ -3,15 +3,23 @@
 import itertools
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from numbers import Number
 from pathlib import Path
 from typing import Any
 
+from agents.envs import STATION_IDS
+from agents.evaluation.labels import (
+    check_metrics,
+    get_agent_label,
+    label_sweep_values,
+    name_setting_columns,
+)
 from agents.evaluation.results import Results
-from agents.evaluation.suites import Suite, make_suite
+from agents.evaluation.suites import EUASuite, Metric, Suite
 from agents.evaluation.tasks import EvaluationTask, run_tasks
-from edgegym.validation import check_count
+from edgegym.validation import check_count, reject_options
+from eua_gym.protocols import Problem
 
 MAX_INSTANCES = 1_000_000
 
@@ -19,9 +27,9 @@ MAX_INSTANCES = 1_000_000
 def evaluate(
     agents: Mapping[str, Any] | Sequence[Any],
     env: str = "EUA-v0",
-    instances: int | Sequence[Any] | None = None,
+    instances: int | Sequence[Problem] | None = None,
     *,
-    metrics: Mapping[str, Callable[..., float]] | None = None,
+    metrics: Mapping[str, Metric] | None = None,
     sweep: Mapping[str, Sequence[Any]] | None = None,
     seed: int = 0,
     jobs: int | None = None,
@@ -35,7 +43,8 @@ def evaluate(
         agents: A list, or a dict by label. An entry is anything that agents.load takes, an agent,
             a policy that as_agent takes, a pair of one of those and its options, or a list of those
             with one per training seed.
-        env: A registered EUA id, or "station".
+        env: A registered EUA id, or "station". If the id has wrappers, or its class overrides step
+            or reset, every episode is played through them.
         instances: A count, or a list of instances or traces. The default count is 1,000, or 100
             traces, or 20 station episodes.
         metrics: Further functions (instance, allocation) -> float, by column name.
@@ -45,58 +54,76 @@ def evaluate(
         resume_dir: A directory for finished chunks, from which an interrupted call continues.
         progress: Whether to show a progress bar.
         env_options: Options of the env, such as generator and objective. The column "reward" is
-            the objective's value.
+            the sum of the env's step rewards.
     """
-    if isinstance(agents, str | os.PathLike):
-        agents = [agents]
-    labeled = dict(agents) if isinstance(agents, Mapping) else {_get_label(a): a for a in agents}
-    if not labeled or len(labeled) < len(agents) or any(entry == [] for entry in labeled.values()):
-        raise ValueError("give at least one agent, and no two with one label; a dict sets labels")
-    sweep, tasks = sweep or {}, []
-    if not all(len(values) == len(set(map(str, values))) > 0 for values in sweep.values()):
-        raise ValueError("each option of a sweep needs at least one value, and none twice")
-    for name in sweep.keys() & env_options.keys():
-        raise ValueError(f"{name} is both swept and set")
-    problems = None if instances is None or isinstance(instances, Number) else list(instances)  # type: ignore[arg-type]
-    for values in itertools.product(*sweep.values()):
-        setting = dict(zip(sweep, values, strict=True))
-        suite = make_suite(env, env_options | setting, seed, problems, metrics)
-        size = _get_size(suite, None if problems is not None else instances)
-        columns = {
-            f"env_{name}" if name == "reward" else name: _get_setting_label(value)
-            for name, value in setting.items()
-        }
-        for label, entry in labeled.items():
-            runs: Any = enumerate(entry) if isinstance(entry, list) else [(None, entry)]
-            for training_seed, run in runs:
-                source, options = run if isinstance(run, tuple) else (run, {})
-                tasks.append(
-                    EvaluationTask(label, source, suite, size, columns, options, training_seed)
-                )
+    labeled_agents = _label_agents(agents)
+    sweep = {name: list(values) for name, values in (sweep or {}).items()}
+    if duplicates := sorted(sweep.keys() & env_options.keys()):
+        raise ValueError(f"{duplicates[0]} is both swept and set")
+    labels = [label_sweep_values(name, values) for name, values in sweep.items()]
+    problems = None
+    if instances is not None and not isinstance(instances, Number):
+        problems = list(instances)  # type: ignore[arg-type]
+    tasks: list[EvaluationTask] = []
+    settings = zip(itertools.product(*sweep.values()), itertools.product(*labels), strict=True)
+    for values, value_labels in settings:
+        options = env_options | dict(zip(sweep, values, strict=True))
+        suite = _make_suite(env, options, seed, problems, metrics)
+        result_columns = suite.get_result_columns()
+        setting_columns = name_setting_columns(sweep, result_columns)
+        check_metrics(metrics or {}, {*result_columns, *setting_columns})
+        setting = dict(zip(setting_columns, value_labels, strict=True))
+        size = _get_size(suite, instances if problems is None else None)
+        tasks += _iterate_tasks(labeled_agents, suite, size, setting)
     return run_tasks(tasks, jobs, Path(resume_dir) if resume_dir else None, progress)
 
 
-def _get_size(suite: Suite, count: Any) -> int:
+def _label_agents(agents: Mapping[str, object] | Sequence[object]) -> dict[str, object]:
+    if isinstance(agents, str | os.PathLike):
+        agents = [agents]
+    if isinstance(agents, Mapping):
+        labeled = dict(agents)
+    else:
+        labeled = {get_agent_label(agent): agent for agent in agents}
+    if not labeled or len(labeled) < len(agents) or any(entry == [] for entry in labeled.values()):
+        raise ValueError("give at least one agent, and no two with one label; a dict sets labels")
+    return labeled
+
+
+def _make_suite(
+    env: str,
+    options: Mapping[str, object],
+    seed: int,
+    problems: Sequence[Problem] | None,
+    metrics: Mapping[str, Metric] | None,
+) -> Suite:
+    if env not in STATION_IDS:
+        return EUASuite(env, options, seed, problems, metrics)
+
+    from agents.evaluation.station_suite import StationSuite
+
+    unsupported = {"a list of instances": problems, "metrics": metrics}
+    reject_options("with the station env", **unsupported)
+    return StationSuite(options, seed)
+
+
+def _get_size(suite: Suite, count: object) -> int:
     if count is not None:
         check_count("instances", count, 1, MAX_INSTANCES)
-    if suite.problems is None:
-        return count or suite.default_size
-    check_count("the number of instances", len(suite.problems), 1, MAX_INSTANCES)
+    if suite.fixed_size is None:
+        return suite.default_size if count is None else int(count)  # type: ignore[call-overload]
+    check_count("the number of instances", suite.fixed_size, 1, MAX_INSTANCES)
     if count not in (None, 1):
         warnings.warn(f"instances is {count}, but the options fix one instance", stacklevel=3)
-    return len(suite.problems)
+    return suite.fixed_size
 
 
-def _get_setting_label(value: Any) -> Any:
-    return value if isinstance(value, Number | str) else getattr(value, "__name__", str(value))
-
-
-def _get_label(agent: Any) -> str:
-    if isinstance(agent, list):
-        return _get_label(agent[0]) if agent else ""
-    if isinstance(agent, tuple):
-        options = (f"{name}={_get_setting_label(value)}" for name, value in agent[1].items())
-        return ",".join([_get_label(agent[0]), *options])
-    if isinstance(agent, str | os.PathLike):
-        return os.fspath(agent)
-    return getattr(agent, "__name__", type(agent).__name__)
+def _iterate_tasks(
+    labeled_agents: Mapping[str, object], suite: Suite, size: int, setting: dict[str, Any]
+) -> Iterator[EvaluationTask]:
+    for label, entry in labeled_agents.items():
+        has_seeds = isinstance(entry, list)
+        for index, run in enumerate(entry if isinstance(entry, list) else [entry]):
+            source, options = run if isinstance(run, tuple) else (run, {})
+            training_seed = index if has_seeds else None
+            yield EvaluationTask(label, source, suite, size, setting, options, training_seed)

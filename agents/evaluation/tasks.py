@@ -2,27 +2,27 @@
 
 import copy
 import inspect
-import itertools
 import json
+import math
 import os
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import joblib
 import pandas as pd
 from tqdm import tqdm
 
 import edgegym
-from agents import registry
 from agents.evaluation.results import SEED_COLUMN, Results
 from agents.evaluation.suites import SUITE_VERSION, Row, Suite
+from agents.parallel import run_in_parallel
 from agents.shipped import get_checkpoint_path
 from edgegym.files import write_atomically
 from edgegym.fingerprints import compute_fingerprint
+from edgegym.progress import enable_progress
 from edgegym.user_code import is_import_path
 from edgegym.validation import check_count
 
@@ -42,79 +42,170 @@ class EvaluationTask:
     """One agent on the first `size` problems of one suite."""
 
     label: str
-    source: Any  # What agents.load takes, or the agent itself.
+    source: object  # What agents.load takes, or the agent itself.
     suite: Suite
     size: int
     setting: dict[str, Any] = field(default_factory=dict)  # Its columns in the results.
     options: dict[str, Any] = field(default_factory=dict)
     training_seed: int | None = None
 
-    def load_agent(self) -> Any:
-        suite = self.suite
-        if not isinstance(self.source, str | os.PathLike):
-            return suite.wrap_agent(self.source, self.options)
-        kwargs = suite.get_agent_kwargs()
-        return suite.wrap_agent(
-            registry.load_for_problem(self.source, suite.problem, kwargs, self.options), {}
-        )
-
-    def is_built_in(self) -> bool:
+    @property
+    def is_named(self) -> bool:
+        """Whether the source is a built-in name or a checkpoint."""
         return isinstance(self.source, str | os.PathLike) and not is_import_path(self.source)
+
+    @property
+    def has_user_code(self) -> bool:
+        """Whether the agent or the env runs code that the suite's digest does not probe."""
+        plain_types = (bool, int, float, str, os.PathLike, type(None))
+        has_plain_options = all(
+            isinstance(value, plain_types) and not is_import_path(value)
+            for value in self.options.values()
+        )
+        return self.suite.has_user_code or not (self.is_named and has_plain_options)
+
+    def load_agent(self) -> object:
+        return self.suite.load_agent(self.source, self.options)
 
     def list_chunks(self) -> list[range]:
         size = _CHUNK_SIZES.get(str(self.source), self.suite.max_chunk_size)
         return [range(first, min(first + size, self.size)) for first in range(0, self.size, size)]
 
     def compute_cache_key(self) -> str:
-        """Return a digest of the suite's options, and of the agent's options, weights and code."""
-        sources = [self.source, *self.options.values()]
-        files: list[Any] = [
-            get_checkpoint_path(s) for s in sources if isinstance(s, str | os.PathLike)
+        """Return a digest of the suite's options, and of the agent's options, weights and state."""
+        files: list[object] = [
+            get_checkpoint_path(source)
+            for source in (self.source, *self.options.values())
+            if isinstance(source, str | os.PathLike)
         ]
-        files.append(str(self.source).split(":", 2)[-1] if self.is_built_in() else None)
-        try:
+        if self.is_named:
             content = str(self.source)
-            if not self.is_built_in():
-                agent = self.load_agent()
-                policy, content = getattr(agent, "policy", agent), joblib.hash(agent)
-                module = inspect.getmodule(policy if inspect.isroutine(policy) else type(policy))
-                files.append(getattr(module, "__file__", None))
-            versions = (edgegym.__version__, SUITE_VERSION)
-            return compute_fingerprint(
-                (versions, self.suite.get_cache_key(), self.options, content, files)
-            )
-        except Exception:  # An object that cannot be hashed is never taken for another.
-            return os.urandom(16).hex()
+            files.append(content.split(":", 2)[-1])  # The path in "sb3:ALGORITHM:path".
+        else:
+            agent = self.load_agent()
+            policy = getattr(agent, "policy", agent)
+            module = inspect.getmodule(policy if inspect.isroutine(policy) else type(policy))
+            files.append(getattr(module, "__file__", None))
+            try:
+                content = joblib.hash(agent)
+            except Exception:  # An object that cannot be pickled is never taken for another.
+                return os.urandom(16).hex()
+        versions = (edgegym.__version__, SUITE_VERSION)
+        suite_key = self.suite.get_cache_key()
+        return compute_fingerprint((versions, suite_key, self.options, content, files))
 
 
-def _run_chunk(
-    number: int, task: EvaluationTask, chunk: range, shares_memory: bool, with_digest: bool
-) -> tuple[int, dict[str, Any]]:
+class _Chunk(NamedTuple):
+    task: EvaluationTask
+    indices: range
+    path: Path | None  # Where its result is saved.
+
+
+def _evaluate_chunk(chunk: _Chunk, copies_agent: bool, progress: bool) -> list[Row]:
+    task = chunk.task
     try:
         agent = task.load_agent()
-        if task.is_built_in():
-            task.suite.warm_up(agent)
-        elif shares_memory:
+        if copies_agent and not task.is_named:
             agent = copy.deepcopy(agent)
-        rows = task.suite.evaluate_agent(agent, chunk)
+        with enable_progress(progress):
+            rows = task.suite.evaluate_agent(agent, chunk.indices)
     except Exception as error:
         error.add_note(f"while evaluating {task.label}")
         raise
-    digest = task.suite.compute_digest(chunk) if with_digest else None
-    return number, {
-        "rows": [{"instance": i} | row for i, row in zip(chunk, rows, strict=True)],
-        "digest": digest,
-    }
+    return [{"instance": index} | row for index, row in zip(chunk.indices, rows, strict=True)]
 
 
-def _run_in_parallel(calls: list[Any], jobs: int | None) -> Iterator[Any]:
-    backend, _ = joblib.parallel.get_active_backend()
-    if getattr(backend, "supports_return_generator", False):
-        yield from joblib.Parallel(jobs, return_as="generator_unordered", batch_size=1)(calls)
-        return
-    with joblib.Parallel(jobs) as parallel:  # Ray returns only whole lists, so submit batches.
-        for batch in itertools.batched(calls, 4 * joblib.effective_n_jobs(jobs), strict=False):
-            yield from parallel(batch)
+def _run_chunk(
+    number: int, chunk: _Chunk, copies_agent: bool, progress: bool
+) -> tuple[int, list[Row], str | None]:
+    """Return number, the chunk's rows and, if they will be saved, the suite's digest."""
+    rows = _evaluate_chunk(chunk, copies_agent, progress)
+    digest = None if chunk.path is None else chunk.task.suite.compute_digest(chunk.indices)
+    return number, rows, digest
+
+
+def _are_rows_equal(row: Row, other: Row) -> bool:
+    return row.keys() == other.keys() and all(
+        math.isclose(row[name], other[name]) or (math.isnan(row[name]) and math.isnan(other[name]))
+        for name in row.keys() - {"seconds"}
+    )
+
+
+def _read_saved_rows(chunk: _Chunk) -> list[Row] | None:
+    """Return the chunk's saved rows if they still hold. User code must repeat the first row."""
+    if chunk.path is None or not chunk.path.exists():
+        return None
+    saved = json.loads(chunk.path.read_text())
+    if saved["digest"] != chunk.task.suite.compute_digest(chunk.indices):
+        return None
+    if chunk.task.has_user_code:
+        (row,) = _evaluate_chunk(chunk._replace(indices=chunk.indices[:1]), True, False)
+        if not _are_rows_equal(row, saved["rows"][0]):
+            return None
+    return saved["rows"]
+
+
+def _list_chunks(task: EvaluationTask, resume_dir: Path | None) -> list[_Chunk]:
+    if resume_dir is None:
+        return [_Chunk(task, indices, None) for indices in task.list_chunks()]
+    key = (task.compute_cache_key(), task.label, task.training_seed, str(task.setting))
+    return [
+        _Chunk(task, indices, resume_dir / f"{compute_fingerprint(repr((key, indices)))}.json")
+        for indices in task.list_chunks()
+    ]
+
+
+def _collect_notes(tasks: Sequence[EvaluationTask]) -> dict[str, str]:
+    """Return each label's notes. Loading every agent reports a mistake before any work is done."""
+    descriptions: dict[str, list[list[str]]] = {}
+    for task in tasks:
+        description = task.suite.describe_agent(task.load_agent(), task.is_named)
+        descriptions.setdefault(task.label, []).append(description)
+    notes = {}
+    for label, rows in descriptions.items():
+        distinct_notes = dict.fromkeys(note for row in rows for note in row)
+        notes[label] = ", ".join(
+            note if all(note in row for row in rows) else f"{note} in some rows"
+            for note in distinct_notes
+        )
+    return notes
+
+
+def _shares_agents_between_workers(jobs: int | None) -> bool:
+    """Return whether joblib may run several calls on one agent object at once."""
+    backend, default_jobs = joblib.parallel.get_active_backend()
+    is_parallel = (default_jobs if jobs is None else jobs) not in (None, 1)
+    return is_parallel and not isinstance(backend, joblib.parallel.LokyBackend)
+
+
+def _run_chunks(chunks: Sequence[_Chunk], jobs: int | None, progress: bool) -> list[list[Row]]:
+    """Return the rows of each chunk, and save those that are computed."""
+    done = {}
+    for number, chunk in enumerate(chunks):
+        if (saved_rows := _read_saved_rows(chunk)) is not None:
+            done[number] = saved_rows
+    copies_agent = _shares_agents_between_workers(jobs)
+    calls = [
+        joblib.delayed(_run_chunk)(number, chunk, copies_agent, progress)
+        for number, chunk in enumerate(chunks)
+        if number not in done
+    ]
+    with tqdm(
+        desc="evaluate",
+        total=sum(len(chunk.indices) for chunk in chunks),
+        initial=sum(map(len, done.values())),
+        disable=not progress,
+        delay=1,
+        mininterval=1,
+        smoothing=0,  # Agents differ widely in speed, so the recent rate predicts little.
+        file=sys.stderr,
+    ) as bar:
+        for number, rows, digest in run_in_parallel(calls, jobs):
+            done[number] = rows
+            if path := chunks[number].path:
+                write_atomically(path, json.dumps({"rows": rows, "digest": digest}))
+            bar.update(len(rows))
+    return [done[number] for number in range(len(chunks))]
 
 
 def run_tasks(
@@ -126,56 +217,23 @@ def run_tasks(
     """Finished chunks are kept in resume_dir until all are done, and are then removed."""
     if jobs not in (None, -1):
         check_count("jobs (or -1 for all cores)", jobs)
-    chunks: list[tuple[EvaluationTask, range]] = []
-    paths, notes = [], {}
-    for task in tasks:  # Loading every agent first reports a mistake before any work is done.
-        notes[task.label] = ", ".join(task.suite.describe_agent(task.load_agent()))
-        key = task.compute_cache_key() if resume_dir else ""
-        for chunk in task.list_chunks():
-            chunks.append((task, chunk))
-            if resume_dir:
-                name = compute_fingerprint((key, str(task.setting), chunk.start, chunk.stop))
-                paths.append(resume_dir / f"{name}.json")
-    done: dict[int, list[Row]] = {}
-    for number, path in enumerate(paths):
-        with suppress(FileNotFoundError):
-            saved, (task, chunk) = json.loads(path.read_text()), chunks[number]
-            if saved["digest"] == task.suite.compute_digest(chunk):
-                done[number] = saved["rows"]
-
-    backend, default_jobs = joblib.parallel.get_active_backend()
-    is_parallel = (default_jobs if jobs is None else jobs) not in (None, 1)
-    flags = (is_parallel and type(backend).__name__ != "LokyBackend", bool(paths))
-    calls = [
-        joblib.delayed(_run_chunk)(n, *one, *flags) for n, one in enumerate(chunks) if n not in done
-    ]
-    with tqdm(
-        desc="evaluate",
-        total=sum(task.size for task in tasks),
-        initial=sum(map(len, done.values())),
-        disable=not progress,
-        delay=1,
-        mininterval=1,
-        smoothing=0,  # Agents differ widely in speed, so the recent rate predicts little.
-        file=sys.stderr,
-    ) as bar:
-        for number, result in _run_in_parallel(calls, jobs):
-            done[number] = result["rows"]
-            if paths:
-                write_atomically(paths[number], json.dumps(result))
-            bar.update(len(result["rows"]))
+    notes = _collect_notes(tasks)
+    chunks = [chunk for task in tasks for chunk in _list_chunks(task, resume_dir)]
     has_seeds = any(task.training_seed is not None for task in tasks)
-    table = pd.DataFrame(
-        task.setting
-        | {"agent": task.label}
-        | ({SEED_COLUMN: task.training_seed or 0} if has_seeds else {})
-        | row
-        for number, (task, _) in enumerate(chunks)
-        for row in done[number]
+    records = []
+    for chunk, rows in zip(chunks, _run_chunks(chunks, jobs, progress), strict=True):
+        keys = chunk.task.setting | {"agent": chunk.task.label}
+        if has_seeds:
+            keys[SEED_COLUMN] = chunk.task.training_seed or 0
+        records += [keys | row for row in rows]
+    for chunk in chunks:
+        if chunk.path is not None:
+            chunk.path.unlink(missing_ok=True)
+    first = tasks[0]
+    fractions = tuple(
+        name
+        for name in first.suite.get_fractions()
+        if all(name in task.suite.get_fractions() for task in tasks)
     )
-    for path in paths:
-        path.unlink(missing_ok=True)
-    suite = tasks[0].suite
-    return Results(
-        table, list(tasks[0].setting), suite.get_shown_metrics(), suite.get_fractions(), notes
-    )
+    shown_metrics = first.suite.get_shown_metrics()
+    return Results(pd.DataFrame(records), list(first.setting), shown_metrics, fractions, notes)

@@ -1,7 +1,7 @@
 """The graph policy's training settings."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Self
 
@@ -10,7 +10,12 @@ import torch
 
 from agents.graph.model import FEATURE_VERSION, GraphModelConfig, GraphPolicy
 from agents.reinforce.config import ReinforceConfig
-from agents.reinforce.fused_learner import FusedLearner, TaskGenerator, create_env_tasks
+from agents.reinforce.fused_learner import (
+    FusedLearner,
+    TaskGenerator,
+    create_env_tasks,
+    make_static_simulator,
+)
 from agents.reinforce.policy import PolicyAgent, load_policy_agent
 from agents.training.checkpoints import Checkpoint
 from agents.training.config import Hidden
@@ -58,10 +63,6 @@ class GraphTraining(ReinforceConfig):
     samples: int = 8
 
     def __post_init__(self) -> None:
-        if self.learning_rate is None:
-            # RunConfig requires a rate. Constructing this copy validates the other fields.
-            replace(self, learning_rate=DEFAULT_LEARNING_RATE)
-            return
         super().__post_init__()
         if self.mixed_precision and not self.resume:
             raise ValueError("mixed_precision has no effect on graph, which requires float32")
@@ -95,7 +96,7 @@ class GraphTraining(ReinforceConfig):
             instance_options = options - objective_options
             uses_env_instances = bool(instance_options) or self.env != GraphTraining.env
             if objective_options:
-                fixed_objective = self.make_simulator().objective
+                fixed_objective = make_static_simulator(self).objective
 
         def sample_task(rng: np.random.Generator) -> tuple[Instance, Objective]:
             instance = env_tasks(rng)[0] if uses_env_instances else cities(rng)

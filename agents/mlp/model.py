@@ -1,8 +1,7 @@
 """A multilayer perceptron that scores each candidate server. It uses only the public interface."""
 
-from typing import Any
-
 import torch
+from gymnasium import spaces
 from torch import Tensor, nn
 
 
@@ -14,16 +13,21 @@ class MLPPolicy(nn.Module):
         width: The size of the two hidden layers.
     """
 
-    def __init__(self, observation_space: Any, width: int = 32) -> None:
+    def __init__(self, observation_space: spaces.Dict, width: int = 32) -> None:
         super().__init__()
-        size = observation_space["candidates"].shape[1] + observation_space["context"].shape[0]
+        _, n_features = observation_space["candidates"].shape or ()
+        (n_context,) = observation_space["context"].shape or ()
         self.network = nn.Sequential(
-            *(nn.Linear(size, width), nn.ReLU(inplace=True)),
-            *(nn.Linear(width, width), nn.ReLU(inplace=True), nn.Linear(width, 1)),
+            nn.Linear(n_features + n_context, width),
+            nn.ReLU(inplace=True),
+            nn.Linear(width, width),
+            nn.ReLU(inplace=True),
+            nn.Linear(width, 1),
         )
 
     def forward(self, observation: dict[str, Tensor]) -> Tensor:
-        candidates, context = observation["candidates"], observation["context"]
+        candidates = observation["candidates"]
+        context = observation["context"]
         if not candidates.is_cpu:  # Static shapes, which a CUDA graph requires.
             inputs = torch.cat(
                 [candidates, context[:, None].expand(-1, candidates.shape[1], -1)], 2

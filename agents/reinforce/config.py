@@ -5,15 +5,24 @@ from typing import Any, ClassVar, Literal, Self, get_args
 
 import torch
 
-from agents.envs import make_simulator
+from agents.envs import make_env
+from agents.probes import probe_functions
 from agents.reinforce.baselines import BaselineName
-from agents.training.config import Hidden, RunConfig
-from edgegym.fingerprints import compute_fingerprint
+from agents.seeds import Stream, make_rng
+from agents.training.config import Hidden, RunConfig, contains_code
+from edgegym.fingerprints import compute_fingerprint, compute_rounded_fingerprint
 from edgegym.validation import check_choice, check_count, check_number, check_positive
-from eua_gym.core.objectives import CompiledObjective, resolve_objective
+from eua_gym.env import SimulatorEnv, list_step_overrides
+from eua_gym.observation import ObservationConfig
+from eua_gym.protocols import Problem
+from eua_gym.simulator import Simulator
 
-PROBLEM_FIELDS = ("n_users", "server_fraction", "capacity_mean", "servers", "generator")
-MAX_VALIDATION_INSTANCES, MIN_VALIDATION_INSTANCES, VALIDATION_USERS = 128, 8, 64_000
+VALIDATION_USERS = 64_000
+MIN_VALIDATION_INSTANCES = 8
+MAX_VALIDATION_INSTANCES = 128
+# Resuming compares a user's functions on problems with about this many users in all.
+PROBE_USERS = 16_000
+MAX_PROBE_PROBLEMS = 64
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,26 +91,47 @@ class ReinforceConfig(RunConfig):
         check_number("ema_decay", self.ema_decay, 0, 1)
         check_number("entropy", self.entropy)
         check_positive("epoch_decay", self.epoch_decay, 1)
-        if self.baseline == "local" and not self.has_compiled_objective():
-            raise ValueError('baseline="local" requires a LinearObjective or the paper\'s R')
-
-    def has_compiled_objective(self) -> bool:
-        objective = resolve_objective(self.objective, self.utilization_weight)
-        return isinstance(objective, CompiledObjective)
 
     def get_env_options(self) -> dict[str, Any]:
-        names = (*PROBLEM_FIELDS, "objective", "utilization_weight")
-        options = {name: getattr(self, name) for name in names}
-        return {k: v for k, v in options.items() if v is not None} | self.env_options
+        options = {
+            "n_users": self.n_users,
+            "server_fraction": self.server_fraction,
+            "capacity_mean": self.capacity_mean,
+            "servers": self.servers,
+            "generator": self.generator,
+            "objective": self.objective,
+            "utilization_weight": self.utilization_weight,
+        }
+        set_options = {name: value for name, value in options.items() if value is not None}
+        return set_options | self.env_options
 
-    def make_simulator(self) -> Any:
-        return make_simulator(self.env, **{"observation": "candidates"} | self.get_env_options())
+    def make_simulator(self) -> Simulator:
+        """Return the env's simulator, with the candidate observation unless an option sets one."""
+        options = self.get_env_options()
+        if options.keys() & {"max_candidates", "observe_users"}:  # Each fits only one observation.
+            options.setdefault("observation", "candidates")
+        env = make_env(self.env, **options)
+        if overrides := list_step_overrides(env):
+            raise ValueError(
+                f"{self.env} has {' and '.join(overrides)}, which this trainer would bypass, as it "
+                "steps the compiled simulator. Pass your reward as objective= (for an online env, "
+                "as its costs), or train on the env with a library such as Stable-Baselines3."
+            )
+        assert isinstance(env.unwrapped, SimulatorEnv)
+        observation = options.get("observation", "candidates")
+        return env.unwrapped.simulator.adapt_to_policy(ObservationConfig(observation=observation))
 
     def resolve_defaults(self, device: torch.device) -> Self:
-        baseline = self.baseline or ("local" if self.has_compiled_objective() else "shared")
+        simulator = self.make_simulator()
+        baseline = self.baseline
+        if baseline in (None, "local"):
+            obstacle = simulator.find_local_credit_obstacle()
+            if obstacle and baseline == "local":
+                raise ValueError(f'baseline="local" requires {obstacle}')
+            baseline = "shared" if obstacle else "local"
         count = self.validation_instances
         if count is None:
-            count = VALIDATION_USERS // self.make_simulator().scenario.sample(0).n_users
+            count = VALIDATION_USERS // len(simulator.scenario.sample(0).users)
             count = min(max(count, MIN_VALIDATION_INSTANCES), MAX_VALIDATION_INSTANCES)
         return replace(self, baseline=baseline, validation_instances=count)
 
@@ -110,7 +140,26 @@ class ReinforceConfig(RunConfig):
         values = super().get_hyperparameters() | {"servers_content": digest}
         if not isinstance(values["servers"], str | None):  # An array is known by its digest.
             values["servers"] = digest
+        # Another id than the default may have been registered with functions of its own.
+        if contains_code(values) or self.env != type(self).env:
+            values |= self._probe_env()
         return values
+
+    def _probe_env(self) -> dict[str, str]:
+        """Return digests of the env's problems for fixed seeds, and of its objective on them."""
+        simulator = self.make_simulator()
+        problems: list[Problem] = []
+        user_count = 0
+        while len(problems) < MAX_PROBE_PROBLEMS and user_count < PROBE_USERS:
+            problems.append(simulator.scenario.sample(make_rng(Stream.PROBE, 0, len(problems))))
+            user_count += len(problems[-1].users)
+        objective = simulator.objective
+        return {
+            "generator_samples": compute_rounded_fingerprint(problems),
+            "objective_values": compute_fingerprint(
+                probe_functions([objective], problems) if callable(objective) else objective
+            ),
+        }
 
     def compute_learning_rate(self, step: int) -> float:
         rate = self.learning_rate * min(1, (step + 1) / (self.warmup_steps + 1))

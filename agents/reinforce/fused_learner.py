@@ -1,6 +1,7 @@
 """REINFORCE for policies with a fused rollout."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import fields
 from itertools import batched
 from typing import SupportsFloat
 
@@ -8,16 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from agents.envs import PROBLEM_OPTIONS
 from agents.reinforce.baselines import standardize_advantages
 from agents.reinforce.batch import InstanceBatch
 from agents.reinforce.config import ReinforceConfig
-from agents.reinforce.credit import compute_local_rewards
 from agents.reinforce.learner import ReinforceLearner
 from agents.reinforce.policy import FusedPolicy, Rollout, compute_rewards
 from agents.training.devices import enable_mixed_precision
 from eua_gym.core.instance import Instance
 from eua_gym.core.objectives import Objective
+from eua_gym.static.credit import compute_local_rewards
+from eua_gym.static.simulator import StaticSimulator
 
 type TaskGenerator = Callable[[np.random.Generator], tuple[Instance, Objective]]
 VALIDATION_BATCH_USERS = 16_000
@@ -58,21 +59,31 @@ class _Episodes[BatchT: InstanceBatch, EncodingT]:
         ]
 
 
-def create_env_tasks(config: ReinforceConfig) -> TaskGenerator:
-    """Return a generator of the instances and the objective of config's env."""
-    if unsupported := config.env_options.keys() - PROBLEM_OPTIONS:
-        raise ValueError(
-            f"{config.kind} has its own observation, so {unsupported.pop()} has no effect on it"
-        )
+def make_static_simulator(config: ReinforceConfig) -> StaticSimulator:
+    """Return the simulator of config's env, or raise if a fused policy cannot follow it."""
     simulator = config.make_simulator()
-    if simulator.problem_type is not Instance:
+    if not isinstance(simulator, StaticSimulator):
         raise ValueError(
             f"{config.kind} requires a static env, got {config.env}; train mlp instead"
         )
+    options = config.env_options.keys() | simulator.observation_options.get_set_options().keys()
+    options -= {field.name for field in fields(simulator.scenario.config)}
+    if "observation" not in config.env_options:  # make_simulator has set it.
+        options.discard("observation")
+    if options:
+        raise ValueError(
+            f"{config.kind} has its own observation, so {min(options)} has no effect on it"
+        )
+    return simulator
+
+
+def create_env_tasks(config: ReinforceConfig) -> TaskGenerator:
+    """Return a generator of the instances and the objective of config's env."""
+    simulator = make_static_simulator(config)
     return lambda rng: (simulator.scenario.sample(rng), simulator.objective)
 
 
-class FusedLearner(ReinforceLearner):
+class FusedLearner(ReinforceLearner[ReinforceConfig, FusedPolicy]):
     """Trains on `tasks` if given, else on the config's env. It validates on both.
 
     An instance with fewer than min_user_count users is weighted as if it had that many.

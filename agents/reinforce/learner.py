@@ -1,7 +1,5 @@
 """What every REINFORCE learner has: an optimizer, a baseline, and seeded batches."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -15,12 +13,12 @@ from agents.training.devices import GraphedFunction
 from agents.training.soap import Soap
 
 
-class ReinforceLearner:
+class ReinforceLearner[Config: ReinforceConfig, Model: nn.Module]:
     """Subclasses implement step and validate. config must have its defaults resolved."""
 
-    def __init__(self, config: ReinforceConfig, model: nn.Module, device: torch.device) -> None:
-        self.config: Any = config
-        self.model: Any = model.to(device)
+    def __init__(self, config: Config, model: Model, device: torch.device) -> None:
+        self.config = config
+        self.model = model.to(device)
         self.device = device
         self.parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
         # A tensor, so that a CUDA graph reads its current value.
@@ -45,6 +43,7 @@ class ReinforceLearner:
 
     def make_validation_rngs(self) -> list[np.random.Generator]:
         count = self.config.validation_instances
+        assert count is not None
         return [make_rng(Stream.VALIDATION, 0, index) for index in range(count)]
 
     def clear_gradients(self) -> None:

@@ -1,96 +1,83 @@
 """The agent that wraps a torch module from observations to logits."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
 import torch
 from torch import nn
 
-from agents.envs import make_simulator_for
-from agents.reinforce.rollout import RolloutWorker, call_module, make_nan_error
+from agents.players.base import reset_agent
+from agents.players.policy import Policy
+from agents.reinforce.rollout import call_module, make_nan_error
 from agents.training.devices import select_device
-from eua_gym.core.instance import Instance
-from eua_gym.core.objectives import LinearObjective
-
-OBJECTIVE_OPTIONS = ("objective", "utilization_weight")
-# The kernel's terms for an objective that is a plain function: its cost features are 0.
-ZERO_OBJECTIVE = LinearObjective(0.0, 0.0)
+from eua_gym.observation import ObservationConfig
+from eua_gym.simulator import Observation
 
 
-class ModuleAgent:
-    """Acts greedily with a module.
+class ModuleAgent(Policy):
+    """Acts greedily with a module. One that has reset() sees every step of one episode at a time.
 
     Args:
         module: Maps a dict of batched tensors to (batch, n_actions) logits.
-        env_options: The env options of its training that define the observation.
+        observation_config: The observation options of its training.
         device: The torch device of the module.
+        input_shapes: The shapes that the module requires, by key, without the batch axis.
     """
 
-    def __init__(self, module: nn.Module, env_options: dict[str, Any], device: str = "cpu") -> None:
+    def __init__(
+        self,
+        module: nn.Module,
+        observation_config: ObservationConfig,
+        device: str = "cpu",
+        input_shapes: Mapping[str, tuple[int, ...]] | None = None,
+    ) -> None:
         self.device = select_device(device)
-        self.module, self.env_options = module.to(self.device).eval(), env_options
-        self.input_shapes: dict[str, list[int]] = {}  # Those of its training, if known.
+        self.policy = module.to(self.device).eval()
+        self.observation_config = observation_config
+        self.input_shapes = input_shapes or {}
+        self.is_stateless = not hasattr(module, "reset")
+        self.is_batched = self.is_stateless
 
-    def _check_shapes(self, shapes: dict[str, Any]) -> None:
-        if any(list(shapes.get(key, ())) != shape for key, shape in self.input_shapes.items()):
-            raise ValueError(
-                f"the policy was trained on observations of shapes {self.input_shapes}, got "
-                f"{shapes}; use the kind of env that it was trained on, with {self.env_options}"
-            )
+    def reset(self) -> None:
+        reset_agent(self.policy)
+
+    def _check_shapes(self, batch: Mapping[str, torch.Tensor]) -> None:
+        for key, shape in self.input_shapes.items():
+            if key not in batch or batch[key].shape[1:] != shape:
+                shapes = {name: tuple(tensor.shape[1:]) for name, tensor in batch.items()}
+                raise ValueError(
+                    f"the policy was trained on observations of shapes {dict(self.input_shapes)}, "
+                    f"got {shapes}; use the kind of env that it was trained on, with "
+                    f"{self.observation_config.get_set_options()}"
+                )
 
     @torch.no_grad()
-    def act(self, observation: dict[str, Any]) -> Any:
+    def act(
+        self, observation: Observation, action_mask: np.ndarray | None = None
+    ) -> int | np.ndarray:
         """Return the action with the largest legal logit.
 
         Args:
             observation: That of a single env, or a batch from a vector env, which gives an array.
+            action_mask: None, as the module requires an observation that has the mask.
         """
-        tensors = {key: torch.as_tensor(a, device=self.device) for key, a in observation.items()}
-        is_single = tensors["action_mask"].ndim == 1
-        if is_single:
-            tensors = {key: tensor[None] for key, tensor in tensors.items()}
-        self._check_shapes({key: tuple(tensor.shape[1:]) for key, tensor in tensors.items()})
-        mask = tensors["action_mask"] = tensors["action_mask"] > 0
-        logits = call_module(self.module, tensors)
-        if logits.isnan().any():
-            raise make_nan_error(self.module)
-        actions = logits.masked_fill(~mask, -torch.inf).argmax(dim=1)
-        return int(actions) if is_single else actions.cpu().numpy()
-
-    def play_episodes(self, problems: Sequence[Any], env_options: dict[str, Any]) -> Any:
-        """Play all problems as one batch, and return the simulator.
-
-        Args:
-            problems: Instances or traces.
-            env_options: The env's options, which override those of the training.
-        """
-        options = dict(self.env_options)
-        if options.get("objective") is ZERO_OBJECTIVE or "objective" in env_options:
-            objective = env_options.get("objective")
-            is_linear = (
-                hasattr(objective, "get_terms") and options.get("objective") is not ZERO_OBJECTIVE
-            )
-            env_options = env_options | {"objective": objective if is_linear else ZERO_OBJECTIVE}
-            env_options.pop("utilization_weight", None)
-        if env_options.keys() & set(OBJECTIVE_OPTIONS):
-            options = {k: v for k, v in options.items() if k not in OBJECTIVE_OPTIONS}
-        options |= env_options
-        if isinstance(options.get("objective"), str):
+        if action_mask is not None or not isinstance(observation, Mapping):
             raise ValueError(
-                "the policy was trained on a LinearObjective with functions as coefficients, which "
-                "a checkpoint cannot hold: pass it as objective="
+                'a torch module requires the env\'s dict observation, with "action_mask"; got '
+                f"{type(observation).__name__}"
             )
-        simulator = make_simulator_for(problems[0], options)
-        self._check_shapes({key: space.shape for key, space in simulator.observation_space.items()})
-        simulator = simulator.replicate(len(problems), skip_forced_steps=1)
-        RolloutWorker(self.module, simulator, self.device).run_episodes(problems)
-        return simulator
-
-    def allocate(self, instance: Instance) -> np.ndarray:
-        """Return the (n_users,) server of each user; -1 is the cloud.
-
-        Args:
-            instance: The users and servers.
-        """
-        return self.play_episodes([instance], {}).get_allocation(0)
+        is_single = observation["action_mask"].ndim == 1
+        arrays = dict(observation, action_mask=observation["action_mask"] > 0)
+        batch = {
+            key: torch.as_tensor(array[None] if is_single else array, device=self.device)
+            for key, array in arrays.items()
+        }
+        self._check_shapes(batch)
+        mask = batch["action_mask"].cpu().numpy()
+        logits = call_module(self.policy, batch).float().cpu().numpy()
+        legal_logits = np.where(mask, logits, -np.inf)
+        actions = legal_logits.argmax(axis=1)
+        best_logits = legal_logits[np.arange(len(actions)), actions]
+        if np.isnan(logits).any() or not np.isfinite(best_logits).all():
+            raise make_nan_error(self.policy)
+        return int(actions[0]) if is_single else actions

@@ -1,118 +1,160 @@
 """REINFORCE for any torch module, through the generic rollout."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import SupportsFloat
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from agents.reinforce.credit import compute_local_rewards
+from agents.reinforce.config import ReinforceConfig
 from agents.reinforce.learner import ReinforceLearner
-from agents.reinforce.rollout import RolloutWorker, call_module
+from agents.reinforce.rollout import (
+    RolloutWorker,
+    call_module,
+    check_log_probabilities,
+    make_state_error,
+)
 from agents.training import distributed
 from agents.training.devices import enable_mixed_precision, select_env_device
-from edgegym.threads import map_in_threads
+from edgegym.structs import Array
+from edgegym.validation import check_count, check_number
+from eua_gym.protocols import Problem, RolloutConfig
+from eua_gym.simulator import Simulator
 
 CHUNK_ROWS = {"cpu": 2048, "cuda": 2**19}  # Decisions per backward pass.
+CHECKED_ROWS = 128  # The decisions of each step whose probabilities are computed twice.
 PPO_CLIP = 0.2
 
 
-class ModuleLearner(ReinforceLearner):
-    """Learns on a static env. It implements SampledEpisodes for its latest rollout.
+@dataclass(frozen=True, kw_only=True)
+class ModuleLearnerConfig(ReinforceConfig):
+    """The settings that ModuleLearner adds."""
+
+    minibatches: int | None = None
+    """Updates per step, each on a share of its decisions, with PPO's clipped ratio. The default is
+    2, or 8 in an online env or on a GPU."""
+    discount: float = 0.99
+    """The discount per slot of local credit in an online env."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_number("discount", self.discount, 0, 1)
+        if self.minibatches is not None:
+            check_count("minibatches", self.minibatches, 1, 4096)
+
+
+class ModuleLearner(ReinforceLearner[ModuleLearnerConfig, nn.Module]):
+    """Learns on any EUA simulator. It implements SampledEpisodes for its latest rollout.
 
     The module stays in evaluation mode: dropout or batch statistics would make the update's
     probabilities differ from the rollout's.
     """
 
-    recorded_fields: tuple[str, ...] = ("step_index",)
-    simulator_settings: dict[str, int] = {"skip_forced_steps": 1}
-
-    def __init__(self, config: Any, model: nn.Module, simulator: Any, device: torch.device) -> None:
+    def __init__(
+        self,
+        config: ModuleLearnerConfig,
+        model: nn.Module,
+        simulator: Simulator,
+        device: torch.device,
+    ) -> None:
         super().__init__(config, model.eval(), device)
         self.prototype = simulator
-        self.worker = self._create_worker(len(self.local_indices), config.samples)
-        self.validation_worker = self._create_worker(config.validation_instances, 1)
         self.validation_problems = list(map(simulator.sample_problem, self.make_validation_rngs()))
-
-    def _create_worker(self, problem_count: int, samples: int) -> RolloutWorker:
-        env_device = select_env_device(self.device, self.config.device_step)
-        simulator = self.prototype.replicate(
-            problem_count * samples, env_device, samples, **self.simulator_settings
+        self.validation_worker = self._create_worker(len(self.validation_problems))
+        self.worker = self._create_worker(
+            len(self.local_indices), config.samples, record_credit=config.baseline == "local"
         )
+
+    def _create_worker(
+        self, problem_count: int, samples: int = 1, record_credit: bool = False
+    ) -> RolloutWorker:
+        env_device = select_env_device(self.device, self.config.device_step)
+        rollout = RolloutConfig(samples, skip_forced_steps=True, record_credit=record_credit)
+        simulator = self.prototype.replicate(problem_count * samples, env_device, rollout)
         return RolloutWorker(self.model, simulator, self.device)
 
     @cached_property
     def greedy_worker(self) -> RolloutWorker:
-        return self._create_worker(len(self.local_indices), 1)
+        return self._create_worker(len(self.local_indices))
 
-    def _play_greedily(self, worker: RolloutWorker, problems: Sequence[Any]) -> np.ndarray:
+    def _play_greedily(self, worker: RolloutWorker, problems: Sequence[Problem]) -> np.ndarray:
         worker.run_episodes(problems)
         return worker.simulator.compute_returns()
 
     def compute_greedy_rewards(self) -> np.ndarray:
-        return self._play_greedily(self.greedy_worker, self.worker.simulator.problems)[:, None]
+        return self._play_greedily(self.greedy_worker, self.problems)[:, None]
 
-    def compute_local_rewards(self) -> Any:
-        simulator = self.worker.simulator
-        actions = simulator.backend.to_numpy(simulator.state.allocation)
-        actions = actions.reshape(*self.rewards.shape, -1)
+    def compute_local_rewards(self) -> Array:
+        return self.worker.simulator.compute_local_returns(self.config.discount)
 
-        def compute_credit(index: int) -> np.ndarray:
-            instance = simulator.problems[index]
-            order = simulator.compute_order(instance)
-            allocations = np.empty((self.config.samples, len(order)), np.int64)
-            allocations[:, order] = actions[index, :, : len(order)]
-            return compute_local_rewards(
-                simulator.objective, instance, order, allocations, self.rewards[index]
-            )
+    def _normalize_advantages(self, advantages: Tensor, env_indices: Tensor) -> Tensor:
+        """Divide advantages (n,) of envs (n,) by their root mean square: of all, or per problem.
 
-        return map_in_threads(compute_credit, len(actions))
-
-    def gather_advantages(self, advantages: Any, decisions: dict[str, Tensor]) -> Tensor:
-        """Return the (n_decisions,) entries of the local baseline's advantages."""
-        table = np.zeros((*self.rewards.shape, max(a.shape[1] for a in advantages)), np.float32)
-        for rows, values in zip(table, advantages, strict=True):
-            rows[:, : values.shape[1]] = values
-        tensor = torch.from_numpy(table).to(self.device).flatten(0, 1)
-        return tensor[decisions["env_indices"], decisions["step_index"]]
+        That sets the unit of the entropy bonus, whatever the objective's scale.
+        """
+        moments = torch.stack([advantages.square(), torch.ones_like(advantages)], dim=1).double()
+        if self.config.standardize:
+            groups = env_indices // self.config.samples
+            sums = moments.new_zeros(len(self.problems), 2).index_add_(0, groups, moments)[groups]
+        else:
+            sums = moments.sum(dim=0, keepdim=True)
+            distributed.all_reduce_mean([sums])
+        square_sums, counts = sums.unbind(1)
+        # The offset keeps rounding noise from being scaled up when all episodes are equal.
+        offset = 1e-9 * abs(self.rewards).max() + 1e-30
+        return advantages / ((square_sums / counts).sqrt() + offset).float()
 
     def collect_decisions(self, index: int) -> dict[str, Tensor]:
         """Play step index's episodes. Return their decisions, with normalized "advantages"."""
-        config, rngs = self.config, self.make_training_rngs(index)
-        problems = list(map(self.prototype.sample_problem, rngs))
+        config = self.config
+        simulator = self.worker.simulator
+        rngs = self.make_training_rngs(index)
+        self.problems = list(map(self.prototype.sample_problem, rngs))
         keys = np.concatenate([rng.integers(2**62, size=config.samples) for rng in rngs])
-        decisions = self.worker.run_episodes(problems, keys, self.recorded_fields)
-        self.rewards = self.worker.simulator.compute_returns().reshape(len(rngs), -1)
-        table, env_indices = self.baseline.compute_advantages(self), decisions["env_indices"]
+        decisions = self.worker.run_episodes(self.problems, keys, simulator.credit_fields)
+        self.rewards = simulator.compute_returns().reshape(len(rngs), -1)
+        table = torch.as_tensor(self.baseline.compute_advantages(self))
+        table = table.to(self.device, torch.float32).flatten(0, 1)
         if config.baseline == "local":
-            advantages = self.gather_advantages(table, decisions)
+            advantages = simulator.gather_credit(table, decisions)
         else:
-            advantages = torch.from_numpy(table.ravel()).to(self.device, torch.float32)[env_indices]
-
-        # The root mean square sets the unit of the entropy bonus, whatever the objective's scale.
-        groups = env_indices // config.samples
-        moments = torch.stack([advantages.square(), torch.ones_like(advantages)], dim=1).double()
-        if config.standardize:
-            moments = moments.new_zeros(len(rngs), 2).index_add_(0, groups, moments)[groups]
-        else:
-            moments = moments.sum(dim=0, keepdim=True)
-            distributed.all_reduce_mean([moments])
-        # The offset keeps rounding noise from being scaled up when all episodes are equal.
-        offset = 1e-9 * abs(self.rewards).max() + 1e-30
-        advantages = advantages / ((moments[:, 0] / moments[:, 1]).sqrt() + offset).float()
+            advantages = table[decisions["env_indices"], 0]
+        advantages = self._normalize_advantages(advantages, decisions["env_indices"])
         bonus = -config.compute_entropy_weight(index) * decisions["log_probs"]
         return decisions | {"advantages": advantages + bonus}
 
+    def _compute_log_probs(self, batch: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+        """Return the (n,) log-probabilities of the batch's actions, and all its logits."""
+        observation = {key: batch[key] for key in self.prototype.observation_space}
+        logits = call_module(self.model, observation).float()
+        log_probs = logits.masked_fill(~batch["action_mask"], -torch.inf).log_softmax(dim=1)
+        return log_probs.gather(1, batch["actions"][:, None])[:, 0], logits
+
+    @torch.no_grad()
+    def _check_module_is_stateless(self, decisions: dict[str, Tensor], rows: Tensor) -> None:
+        """Raise UserCodeError unless shuffled rows (n,) have the rollout's probabilities."""
+        if len(rows) == 0:
+            return
+        batch = {name: values.index_select(0, rows) for name, values in decisions.items()}
+        try:
+            log_probs, logits = self._compute_log_probs(batch)
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError as error:
+            raise make_state_error(self.model, "fails on another batch size") from error
+        max_logit = logits.masked_fill(~batch["action_mask"], 0).abs().max().item()
+        check_log_probabilities(self.model, batch["log_probs"], log_probs, max_logit)
+
     def compute_loss(self, batch: dict[str, Tensor]) -> Tensor:
         """Return the summed PPO loss. On its first minibatch its gradient is REINFORCE's."""
-        observation = {key: batch[key] for key in self.prototype.observation_space}
         with enable_mixed_precision(self.device, self.config.mixed_precision):
-            logits = call_module(self.model, observation)
-        log_probs = logits.float().masked_fill(~batch["action_mask"], -torch.inf).log_softmax(dim=1)
-        ratio = (log_probs.gather(1, batch["actions"][:, None])[:, 0] - batch["log_probs"]).exp()
-        clipped, advantages = ratio.clamp(1 - PPO_CLIP, 1 + PPO_CLIP), batch["advantages"]
+            log_probs, _ = self._compute_log_probs(batch)
+        ratio = (log_probs - batch["log_probs"]).exp()
+        clipped = ratio.clamp(1 - PPO_CLIP, 1 + PPO_CLIP)
+        advantages = batch["advantages"]
         return -torch.minimum(ratio * advantages, clipped * advantages).sum()
 
     def compute_gradients(self, decisions: dict[str, Tensor], rows: Tensor) -> Tensor:
@@ -129,10 +171,14 @@ class ModuleLearner(ReinforceLearner):
             total += loss.detach()
         return total
 
-    def step(self, index: int) -> dict[str, Any]:
-        decisions, count = self.collect_decisions(index), self.config.minibatches
+    def step(self, index: int) -> dict[str, SupportsFloat]:
+        count = self.config.minibatches
+        assert count is not None
+        decisions = self.collect_decisions(index)
         rows = torch.randperm(len(decisions["actions"]), device=self.device)
-        losses, norms = [], []
+        self._check_module_is_stateless(decisions, rows[:CHECKED_ROWS])
+        losses = []
+        norms = []
         for number, minibatch in enumerate(rows.tensor_split(count)):
             losses.append(self.compute_gradients(decisions, minibatch.sort()[0]))
             norms.append(self.update_parameters(index, index * count + number))

@@ -1,8 +1,9 @@
 """Policies with a fused rollout (DSAM and graph), and the agent that wraps a trained one."""
 
+import copy
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -112,8 +113,9 @@ class PolicyAgent:
 
     Args:
         policy: The network.
+        training_weight: The utilization weight that it was trained for.
         utilization_weight: The weight in the R that selects among samples or beams. It is also an
-            input of the graph policy.
+            input of the graph policy. The default is the env's, or else training_weight.
         decoding: "greedy"; or "sample" or "beam", which return the best of `width` episodes.
         width: The number of samples or beams. The default is 16.
         seed: Seeds the samples.
@@ -123,8 +125,9 @@ class PolicyAgent:
     def __init__(
         self,
         policy: FusedPolicy,
+        training_weight: float = DEFAULT_UTILIZATION_WEIGHT,
         *,
-        utilization_weight: float = DEFAULT_UTILIZATION_WEIGHT,
+        utilization_weight: float | None = None,
         decoding: str = "greedy",
         width: int | None = None,
         seed: int = 0,
@@ -136,10 +139,22 @@ class PolicyAgent:
         self.width = DEFAULT_WIDTH if width is None else width
         check_count("width", self.width, 1, MAX_WIDTH)
         check_count("seed", seed, 0)
-        self.objective = UtilizationObjective(utilization_weight)
+        self._has_own_weight = utilization_weight is not None
+        weight = training_weight if utilization_weight is None else utilization_weight
+        self.objective = UtilizationObjective(weight)
         self.policy = policy.to(select_device(device)).eval()
         self.decoding = decoding
         self.seed = seed
+
+    def adapt_to_objective(self, objective: Objective, is_explicit: bool) -> Self:
+        if self._has_own_weight or not isinstance(objective, UtilizationObjective):
+            return self
+        agent = copy.copy(self)
+        agent.objective = objective
+        return agent
+
+    def check_objective(self, objective: Objective) -> None:
+        """A trained policy is scored on any objective."""
 
     @torch.inference_mode()
     def allocate(self, instance: Instance) -> np.ndarray:
@@ -174,4 +189,4 @@ def load_policy_agent(
     weight = checkpoint.config["utilization_weight"]
     if weight is None:
         weight = DEFAULT_UTILIZATION_WEIGHT
-    return partial(PolicyAgent, policy, utilization_weight=weight)
+    return partial(PolicyAgent, policy, weight)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
@@ -11,10 +10,16 @@ from torch import Tensor, nn
 from agents.training.devices import GraphedFunction
 from edgegym.jit import get_thread_count, get_thread_index, jit_without_allocation
 from edgegym.rng import random_uniform
+from edgegym.structs import Array
 from edgegym.user_code import UserCodeError, get_callable_name
+from eua_gym.protocols import Problem
+from eua_gym.simulator import Simulator
 
 BLOCK_STEPS = 32  # Steps per CUDA graph, and between checks for the end of all episodes.
 GREEDY = -1  # The key of an env that takes the argmax.
+LOG_PROB_TOLERANCE = 2e-3  # For rounding that depends on the batch size.
+CUDA_LOG_PROB_TOLERANCE = 2e-2  # cuDNN may use TF32.
+LOGIT_TOLERANCE = 1e-5  # Relative to the largest logit.
 INVALID_LOGITS = -1  # The counter of an env after a NaN logit or no finite legal one.
 
 
@@ -31,11 +36,15 @@ def sample_actions(
 ) -> None:
     """Sample each env's action from its masked logits (num_envs, n_actions), by key and counter."""
     for env in range(first + get_thread_index(), end, get_thread_count()):
-        best, peak, total, has_nan = masks.shape[1] - 1, -math.inf, 0.0, False
+        best = masks.shape[1] - 1
+        peak = -math.inf
+        total = 0.0
+        has_nan = False
         for action in range(masks.shape[1]):
             has_nan |= logits[env, action] != logits[env, action]
             if masks[env, action] and logits[env, action] > peak:
-                best, peak = action, logits[env, action]
+                best = action
+                peak = logits[env, action]
         if has_nan or abs(peak) == math.inf:
             counters[env] = INVALID_LOGITS
         if keys[env] != GREEDY and counters[env] != INVALID_LOGITS:
@@ -54,7 +63,8 @@ def sample_actions(
 
 def call_module(module: nn.Module, observation: dict[str, Tensor]) -> Tensor:
     """Return the module's (batch, n_actions) logits, or raise an error that names the module."""
-    logits, shape = module(observation), observation["action_mask"].shape
+    shape = observation["action_mask"].shape
+    logits = module(observation)
     if not isinstance(logits, Tensor) or logits.shape != shape:
         actual = f"shape {tuple(logits.shape)}" if isinstance(logits, Tensor) else type(logits)
         raise UserCodeError(
@@ -71,32 +81,67 @@ def make_nan_error(module: nn.Module) -> UserCodeError:
     )
 
 
+def make_state_error(module: nn.Module, symptom: str) -> UserCodeError:
+    return UserCodeError(
+        f"{get_callable_name(module)} {symptom}. The update runs on shuffled batches, so forward "
+        "must keep no state between calls, be deterministic, and treat each row on its own. For a "
+        "recurrent policy, train on the env with sb3-contrib's RecurrentPPO or with TorchRL."
+    )
+
+
+def check_log_probabilities(
+    module: nn.Module, expected: Tensor, actual: Tensor, max_logit: float = 0.0
+) -> None:
+    """Raise UserCodeError unless the (n,) log-probabilities of a rollout recur before an update."""
+    tolerance = CUDA_LOG_PROB_TOLERANCE if actual.is_cuda else LOG_PROB_TOLERANCE
+    differences = (actual - expected).abs()
+    if (differences > tolerance + LOGIT_TOLERANCE * max_logit).any():
+        raise make_state_error(
+            module,
+            f"gives the same observations other probabilities in the update than in the rollout "
+            f"(their logarithms differ by up to {differences.max():.3g})",
+        )
+
+
 class RolloutWorker:
     """Plays whole episodes of a simulator with a module, and optionally records the decisions.
 
     The module's observation is a dict of tensors, with a bool "action_mask".
     """
 
-    def __init__(self, module: nn.Module, simulator: Any, device: torch.device) -> None:
-        self.module, self.simulator, self.device = module, simulator, device
-        backend, num_envs = simulator.backend, simulator.num_envs
-        self.logits = backend.allocate_zeros((num_envs, simulator.action_space.n), np.float32)
-        self.keys, self.counters = (backend.allocate_zeros((num_envs,), np.int64) for _ in range(2))
+    def __init__(self, module: nn.Module, simulator: Simulator, device: torch.device) -> None:
+        self.module = module
+        self.simulator = simulator
+        self.device = device
+        backend = simulator.backend
+        num_envs = simulator.num_envs
+        self.logits = backend.allocate_zeros((num_envs, simulator.action_count), np.float32)
+        self.keys = backend.allocate_zeros((num_envs,), np.int64)
+        self.counters = backend.allocate_zeros((num_envs,), np.int64)
         self.log_probs = backend.allocate_zeros((num_envs,), np.float32)
-        self._bound_state: Any = None
+        self._bound_state: object = None
 
     def _bind_state(self, recorded_fields: Sequence[str] | None) -> None:
         """Create the views, kernels and graph that hold the addresses of the simulator's arrays."""
-        simulator, backend, state = self.simulator, self.simulator.backend, self.simulator.state
+        simulator = self.simulator
+        backend = simulator.backend
+        state = simulator.state
         self._bound_state = state
         self.observation = {key: torch.as_tensor(a) for key, a in simulator.buffers.items()}
         self.observation["action_mask"] = self.observation["action_mask"].view(torch.bool)
         self.logit_tensor = torch.as_tensor(self.logits)
-        arrays = (self.logits, state.action_mask, self.keys, self.counters, state.actions)
         self.launch_sampler = backend.bind_kernel(
-            sample_actions, simulator.num_envs, *arrays, self.log_probs, min_items_per_thread=4096
+            sample_actions,
+            simulator.num_envs,
+            self.logits,
+            state.action_mask,
+            self.keys,
+            self.counters,
+            state.actions,
+            self.log_probs,
+            min_items_per_thread=4096,
         )
-        self.sources: dict[str, Any] = {}
+        self.sources: dict[str, Array] = {}
         if recorded_fields is not None:
             names = ("actions", "terminated", *simulator.buffers, *recorded_fields)
             self.sources = {name: getattr(state, name) for name in names}
@@ -111,7 +156,8 @@ class RolloutWorker:
 
     def step_block(self) -> int:
         """Take up to BLOCK_STEPS steps in every env, and return their number."""
-        simulator, is_on_host = self.simulator, self.simulator.backend.device is None
+        simulator = self.simulator
+        is_on_host = simulator.backend.device is None
         for step in range(BLOCK_STEPS):
             if is_on_host and simulator.state.terminated.all():
                 return step
@@ -127,7 +173,7 @@ class RolloutWorker:
 
     def start_episodes(
         self,
-        problems: Sequence[Any],
+        problems: Sequence[Problem],
         keys: np.ndarray | None,
         recorded_fields: Sequence[str] | None,
     ) -> None:
@@ -141,7 +187,7 @@ class RolloutWorker:
     @torch.no_grad()
     def run_episodes(
         self,
-        problems: Sequence[Any],
+        problems: Sequence[Problem],
         keys: np.ndarray | None = None,
         recorded_fields: Sequence[str] | None = None,
     ) -> dict[str, Tensor]:
@@ -160,7 +206,9 @@ class RolloutWorker:
             raise make_nan_error(self.module)
         if self.block and not parts:
             parts.append(self._select_decisions(0))
-        return {name: torch.cat([part[name] for part in parts]) for name in (parts or [{}])[0]}
+        if not parts:
+            return {}
+        return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 
     def _select_decisions(self, step_count: int) -> dict[str, Tensor]:
         block = {

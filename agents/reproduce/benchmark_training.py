@@ -1,11 +1,19 @@
 """Trains the learned agent of an outside online benchmark."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from eua_gym import Trace
+
 
 def train_benchmark_agent(
-    generator: Any, env_options: dict[str, Any], out: Path, **settings: Any
+    generator: Callable[[np.random.Generator], Trace],
+    env_options: dict[str, Any],
+    out: Path,
+    **settings: Any,
 ) -> Path:
     """Train or resume a run in out. settings are further fields of OnlineTraining."""
     from agents.online.config import OnlineTraining

@@ -1,25 +1,33 @@
 """The benchmark of "A Decentralized Collaborative Approach for Online Edge User Allocation"."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from agents.registry import load_for_problem
+from agents.evaluation.sweep import evaluate
 from agents.reproduce.benchmark_training import train_benchmark_agent
 from eua_gym import CLOUD, Trace, UniformUserGenerator
 from eua_gym.io import read_tables, read_trace
 
 MINUTES = 1440
-# The authors' rejected users and cost (github.com/anonymous-reposit/DEUA). None of these is ours.
-PUBLISHED: dict[int, dict[str, Any]] = {
-    2000: {"LB": (46, 36_143), "UC": (50, 22_678), "FC": (47, 23_486)},
-    5000: {"LB": (143, 68_021), "UC": (194, 37_749), "FC": (156, 44_913)},
-    8000: {"LB": (329, 88_585), "UC": (493, 50_042), "FC": (357, 65_964)},
+SYNTHETIC_USER_COUNT = 3000
+
+
+class Result(NamedTuple):
+    rejected: int
+    cost: int
+
+
+# The authors' results (github.com/anonymous-reposit/DEUA). None of these is ours.
+PUBLISHED = {
+    2000: {"LB": Result(46, 36_143), "UC": Result(50, 22_678), "FC": Result(47, 23_486)},
+    5000: {"LB": Result(143, 68_021), "UC": Result(194, 37_749), "FC": Result(156, 44_913)},
+    8000: {"LB": Result(329, 88_585), "UC": Result(493, 50_042), "FC": Result(357, 65_964)},
 }
 OUR_HEURISTICS = {"LB": "least-loaded", "UC": "duration-match"}
-ENV_OPTIONS = {
+ENV_OPTIONS: dict[str, Any] = {
     "observe_duration": True,
     "cloud": "last_resort",
     "user_value": 0,
@@ -38,35 +46,36 @@ def compute_cost(trace: Trace, allocation: np.ndarray) -> float:
     return float(active_minutes @ np.asarray(trace.server_costs))
 
 
-def run_benchmark(directory: Path, agent: Any) -> pd.DataFrame:
+def _count_rejected(trace: Trace, allocation: np.ndarray) -> int:
+    return int((allocation == CLOUD).sum())
+
+
+def _compare_methods(trace: Trace, user_count: int, agent: object) -> list[dict[str, object]]:
+    """Return a row for each of our methods on one of the benchmark's traces, and for FC."""
+    published = PUBLISHED[user_count]
+    metrics = {"rejected": _count_rejected, "cost": compute_cost}
+    entries = OUR_HEURISTICS | {"learned": agent}
+    results = evaluate(entries, "EUA-Online-v0", [trace], metrics=metrics, **ENV_OPTIONS)
+    rows: dict[str, dict[str, object]] = {}
+    for method in (*entries, "FC"):
+        rows[method] = {"users": user_count, "method": method}
+    for method, rejected, cost in results.rows[["agent", "rejected", "cost"]].to_numpy():
+        rows[method] |= {"rejected": int(rejected), "cost": round(cost)}
+    for method, result in published.items():
+        rows[method] |= {"published rejected": result.rejected, "published cost": result.cost}
+    for method, cost in results.rows[["agent", "cost"]].to_numpy():
+        rows[method]["cost vs published FC"] = f"{round(cost) / published['FC'].cost - 1:+.1%}"
+    return list(rows.values())
+
+
+def run_benchmark(directory: Path, agent: object) -> pd.DataFrame:
     """directory has servers-N.csv and users-N.csv for each published N."""
     rows = []
-    for count, published in PUBLISHED.items():
+    for count in PUBLISHED:
         trace = read_trace(
             directory / f"servers-{count}.csv", sessions=directory / f"users-{count}.csv"
         )
-        for method, source in (OUR_HEURISTICS | {"learned": agent}).items():
-            simulator = load_for_problem(source, "online", {}, {}).play_episodes(
-                [trace], ENV_OPTIONS
-            )
-            allocation, (rejected, cost) = (
-                simulator.get_allocation(0),
-                published.get(method, ("", "")),
-            )
-            row: dict[str, Any] = {
-                "users": count,
-                "method": method,
-                "rejected": int((allocation == CLOUD).sum()),
-            }
-            row |= {"cost": round(compute_cost(trace, allocation))}
-            row |= {"published rejected": rejected, "published cost": cost}
-            rows.append(
-                row | {"cost vs published FC": f"{row['cost'] / published['FC'][1] - 1:+.1%}"}
-            )
-        rejected, cost = published["FC"]
-        rows.append(
-            {"users": count, "method": "FC", "published rejected": rejected, "published cost": cost}
-        )
+        rows += _compare_methods(trace, count, agent)
     return pd.DataFrame(rows, dtype=object).fillna("")
 
 
@@ -76,11 +85,12 @@ class SyntheticTraceGenerator:
     def __init__(self, sites: np.ndarray) -> None:
         self.sites = sites
         self.positions = UniformUserGenerator(
-            np.column_stack([sites, np.ones((len(sites), 3))]), 3000
+            np.column_stack([sites, np.ones((len(sites), 3))]), SYNTHETIC_USER_COUNT
         )
 
     def __call__(self, rng: np.random.Generator) -> Trace:
-        capacities, count = rng.integers(80, 241, (len(self.sites), 3)), 3000
+        count = SYNTHETIC_USER_COUNT
+        capacities = rng.integers(80, 241, (len(self.sites), 3))
         peak_rate = rng.uniform(2, 12)  # Arrivals per minute.
         n_slots = int(min(count / (0.7 * peak_rate), 480))
         density = 0.7 + 0.3 * np.sin(2 * np.pi * (np.arange(n_slots) / 720 + rng.random()))
@@ -88,10 +98,8 @@ class SyntheticTraceGenerator:
         users = np.column_stack(
             [self.positions(rng).users[:, :2], rng.integers(11, 31, (count, 3))]
         )
-        servers, costs = (
-            np.column_stack([self.sites, capacities]),
-            PRICE_PER_CAPACITY * capacities.sum(axis=1),
-        )
+        servers = np.column_stack([self.sites, capacities])
+        costs = PRICE_PER_CAPACITY * capacities.sum(axis=1)
         return Trace(
             users[: len(arrivals)], servers, arrivals, rng.integers(21, 41, len(arrivals)), costs
         )

@@ -14,6 +14,7 @@ from agents.evaluation.exports import save_frame
 from agents.evaluation.results import Results
 from agents.evaluation.suites import EUASuite
 from agents.evaluation.tasks import EvaluationTask, run_tasks
+from agents.parallel import run_in_parallel
 from agents.reproduce import figures, tables
 from agents.reproduce.published import DEFAULT_SETTING, SETS
 from agents.training import train
@@ -50,8 +51,32 @@ class Budget:
         )
 
 
-DEFAULT = Budget("quick", True, 150, 1200, 600, 3, 500, 20, 2, 30, 3)
-FULL = Budget("paper", False, 100_000, 100_000, 100_000, 3, 10_000, 10_000, 100, 100, 600)
+DEFAULT = Budget(
+    preset="quick",
+    from_shipped=True,
+    steps=150,
+    weight_steps=1200,
+    curve_steps=600,
+    curve_seeds=3,
+    instances=500,
+    search_instances=20,
+    slow_instances=2,
+    slow_table_instances=30,
+    solver_seconds=3,
+)
+FULL = Budget(
+    preset="paper",
+    from_shipped=False,
+    steps=100_000,
+    weight_steps=100_000,
+    curve_steps=100_000,
+    curve_seeds=3,
+    instances=10_000,
+    search_instances=10_000,
+    slow_instances=100,
+    slow_table_instances=100,
+    solver_seconds=600,
+)
 # Fig. 9: the user encoder and the baseline.
 VARIANTS = [("transformer", "scst"), ("linear", "scst"), ("lstm", "scst"), ("transformer", "ema")]
 
@@ -63,7 +88,8 @@ def _list_settings() -> list[dict[str, Any]]:
 
 
 def _make_setting_run(base: DSAMTraining, budget: Budget, out: Path, setting: dict) -> DSAMTraining:
-    name, steps = "-".join(map(str, setting.values())), budget.steps
+    name = "-".join(map(str, setting.values()))
+    steps = budget.steps
     config = replace(base, out=out / "runs" / name, steps=steps, **setting)
     if not budget.from_shipped:
         return config
@@ -118,11 +144,12 @@ def _train_or_resume(config: DSAMTraining) -> None:
 def _make_tasks(
     env: str, budget: Budget, setting: dict[str, Any], dsam: Path | None
 ) -> list[EvaluationTask]:
-    suite, default = EUASuite(env, setting), setting == DEFAULT_SETTING
+    suite = EUASuite(env, setting)
+    is_default = setting == DEFAULT_SETTING
     sources: dict[str, Any] = {name: name for name in ("random", "greedy", "mcf", "droeua")}
     sources |= {"dsam": dsam, "graph": "graph"}
-    slow = budget.slow_table_instances if default else budget.slow_instances
-    limit = {"time_limit": max(60, budget.solver_seconds) if default else budget.solver_seconds}
+    slow = budget.slow_table_instances if is_default else budget.slow_instances
+    limit = {"time_limit": max(60, budget.solver_seconds) if is_default else budget.solver_seconds}
     return [
         *(
             EvaluationTask(name, source, suite, budget.instances, setting)
@@ -136,7 +163,8 @@ def _make_tasks(
 
 def _make_weight_tasks(run: DSAMTraining, instances: int) -> list[EvaluationTask]:
     setting = {"utilization_weight": run.utilization_weight}
-    suite, sources = EUASuite(run.env, setting), {"dsam": run.out, "graph": "graph"}
+    suite = EUASuite(run.env, setting)
+    sources = {"dsam": run.out, "graph": "graph"}
     return [
         EvaluationTask(name, source, suite, instances, setting) for name, source in sources.items()
     ]
@@ -153,16 +181,18 @@ def _validate_output_directory(out: Path, plan: dict[str, Any]) -> None:
 
 def reproduce(out: Path, budget: Budget, env: str, jobs: int, device: str) -> None:
     """Write the report into out. Run it again to continue after an interruption."""
-    default_suite, on_gpu = EUASuite(env), select_device(device).type == "cuda"
+    default_suite = EUASuite(env)
+    on_gpu = select_device(device).type == "cuda"
     _validate_output_directory(out, asdict(budget) | {"env": env})
     print(budget.format_description())
     base = replace(PRESETS[budget.preset], env=env, device=device, progress=on_gpu or jobs == 1)
-    settings, curve_runs = _list_settings(), _make_curve_runs(base, budget, out)
+    settings = _list_settings()
+    curve_runs = _make_curve_runs(base, budget, out)
     setting_runs = [_make_setting_run(base, budget, out, setting) for setting in settings]
     weight_runs = _make_weight_runs(base, budget, out)
     configs = [*weight_runs, *curve_runs.values(), *setting_runs]
-    parallel = joblib.Parallel(1 if on_gpu else jobs, return_as="generator_unordered", batch_size=1)
-    finished = parallel(joblib.delayed(_train_or_resume)(config) for config in configs)
+    calls = [joblib.delayed(_train_or_resume)(config) for config in configs]
+    finished = run_in_parallel(calls, 1 if on_gpu else jobs)
     for _ in tqdm(finished, desc="train", total=len(configs)):
         pass
 

@@ -12,7 +12,9 @@ from agents.reproduce.benchmark_training import train_benchmark_agent
 from eua_gym import Trace, TraceGenerator
 from eua_gym.io import read_tables
 
-N_SLOTS, N_USERS, TEST_TRACES = 100, 1000, 200
+N_SLOTS = 100
+N_USERS = 1000
+TEST_TRACES = 200
 # The authors' R, on capacities that they did not publish. None of these is ours.
 PUBLISHED = {"random": 0.7478, "greedy": 0.7561, "droeua": 0.7743, "nearest": 0.7864, "mcf": 0.8017}
 PUBLISHED_GEAM_DRL = 0.8130
@@ -31,29 +33,31 @@ class GEAMTraceGenerator:
         self.sessions = TraceGenerator(servers, N_USERS, N_SLOTS, amplitude=0)
 
     def __call__(self, rng: np.random.Generator) -> Trace:
-        trace, durations = self.sessions(rng), np.ceil(rng.normal(30, 5, N_USERS)).clip(min=1)
+        trace = self.sessions(rng)
+        durations = np.ceil(rng.normal(30, 5, N_USERS)).clip(min=1)
         return Trace(trace.users, trace.servers, trace.arrivals, durations, n_slots=N_SLOTS)
 
 
-def run_benchmark(servers: Path, agent: Any) -> pd.DataFrame:
+def run_benchmark(servers: Path, agent: object) -> pd.DataFrame:
     agents = {name: name for name in (*PUBLISHED, "nearest-active")} | {"learned": agent}
     generator = GEAMTraceGenerator(read_tables(servers).servers)
     results = evaluate(agents, "EUA-Online-v0", TEST_TRACES, generator=generator, **ENV_OPTIONS)
-    gains, published = (
-        results.compare(against="mcf").set_index("agent"),
-        PUBLISHED | {"learned": PUBLISHED_GEAM_DRL},
-    )
-    return pd.DataFrame(
-        {
-            "method": f"{name} (published: GEAM-DRL)" if name == "learned" else name,
-            "R": format_interval(row["reward"], row["reward_ci"], 4),
-            "gain over mcf": ""
-            if name == "mcf"
-            else format_interval(*gains.loc[name, ["difference", "difference_ci"]], 4),  # type: ignore[call-arg]
-            "published R": published.get(name, ""),
-        }
-        for name, row in results.summary().iterrows()
-    )
+    gains = results.compare(against="mcf").set_index("agent")
+    published = PUBLISHED | {"learned": PUBLISHED_GEAM_DRL}
+    rows = []
+    for name, summary in results.summary().iterrows():
+        gain = ""
+        if name != "mcf":
+            gain = format_interval(gains["difference"][name], gains["difference_ci"][name], 4)
+        rows.append(
+            {
+                "method": f"{name} (published: GEAM-DRL)" if name == "learned" else name,
+                "R": format_interval(summary["reward"], summary["reward_ci"], 4),
+                "gain over mcf": gain,
+                "published R": published.get(name, ""),
+            }
+        )
+    return pd.DataFrame(rows)
 
 
 def train_agent(servers: Path, out: Path) -> Path:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from agents.seeds import make_rng_from_data
+from agents.solvers.objective_option import ObjectiveSolver
 from edgegym.jit import inline, jit
 from edgegym.rng import random_int, random_uniform
 from edgegym.validation import check_count, check_number
@@ -12,10 +13,10 @@ from eua_gym.core import rules
 from eua_gym.core.coverage import Coverage
 from eua_gym.core.instance import CAPACITY_OFFSET, DEMAND_OFFSET, Instance
 from eua_gym.core.objectives import (
+    CompiledObjective,
     Objective,
     ObjectiveTerms,
     evaluate_terms,
-    resolve_compiled_objective,
 )
 
 # The counter of each random number that breeding one child draws.
@@ -154,12 +155,12 @@ def _evolve_population(
     return genes[fitness.argmax()]
 
 
-class GeneticAgent:
+class GeneticAgent(ObjectiveSolver):
     """A gene is a covering server. Crossover and mutation rates rise linearly to 1.
 
     Args:
-        objective: A LinearObjective. The default is the paper's R.
-        utilization_weight: The weight in R. The default is 0.5.
+        objective: A LinearObjective. The default is the env's objective, or the paper's R.
+        utilization_weight: The weight in R. The default is the env's, or 0.5.
         population: The number of individuals.
         generations: The number of generations.
         crossover: The initial crossover rate.
@@ -167,6 +168,8 @@ class GeneticAgent:
         seed: Seeds the evolution.
     """
 
+    name = "ga"
+    objective: CompiledObjective
     MAX_GENES = 100_000_000
 
     def __init__(
@@ -180,7 +183,9 @@ class GeneticAgent:
         mutation: float = 0.05,
         seed: int = 0,
     ) -> None:
-        self.objective = resolve_compiled_objective("ga", objective, utilization_weight)
+        if objective == "lexicographic":
+            raise ValueError("ga cannot optimize the lexicographic objective")
+        super().__init__(objective, utilization_weight)
         check_count("population", population)
         check_count("generations", generations, 0)
         check_number("crossover", crossover, 0, 1)

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from agents.heuristics.static import run_all_heuristics
 from agents.solvers import highs
-from agents.solvers.heuristics import run_all_heuristics
 from agents.solvers.lexicographic import HULL_TIME_SHARE, LexicographicSolver
 from agents.solvers.milp_model import MILPModel
+from agents.solvers.objective_option import ObjectiveSolver
 from agents.solvers.priorities import Priorities
-from agents.solvers.search import parse_objective
 from edgegym.validation import check_positive
 from eua_gym.core.instance import Instance
 from eua_gym.core.objectives import (
@@ -59,25 +59,29 @@ def build_lexicographic_solution(solver: LexicographicSolver) -> Solution:
     )
 
 
-class MILPAgent:
+class MILPAgent(ObjectiveSolver):
     """Solves with SciPy's HiGHS. Out of time, it returns its best allocation, as not proved.
 
     Args:
         objective: "lexicographic" for the most users, then the least rent or fewest servers;
-            "reward" for the paper's R; or a LinearObjective.
+            "reward" for the paper's R; or a LinearObjective. The default is the objective= of
+            an env that was given one, and else "lexicographic".
         time_limit: Seconds per instance for the MILPs. The start of HiGHS's process does not count.
-        utilization_weight: The weight in R. The default is 0.5.
+        utilization_weight: The weight in R. The default is the env's, or 0.5.
     """
+
+    name = "optimal"
+    default_objective = "lexicographic"
 
     def __init__(
         self,
         *,
-        objective: Objective | str | None = "lexicographic",
+        objective: Objective | str | None = None,
         time_limit: float = 60,
         utilization_weight: float | None = None,
     ) -> None:
         check_positive("time_limit", time_limit)
-        self.objective = parse_objective("optimal", objective, utilization_weight)
+        super().__init__(objective, utilization_weight)
         self.time_limit = time_limit
 
     def allocate(self, instance: Instance) -> np.ndarray:
@@ -101,7 +105,7 @@ class MILPAgent:
                 f"{pair_count:,}; the agent search takes any size"
             )
         highs.start_worker()
-        allocations = run_all_heuristics(instance)
+        allocations = list(run_all_heuristics(instance).values())
         if self.objective is not None:
             return _maximize_objective(instance, self.objective, allocations, self.time_limit)
         priorities = Priorities(instance)

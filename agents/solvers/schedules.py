@@ -9,6 +9,7 @@ import numpy as np
 from tqdm import tqdm
 
 from agents.solvers.annealing import Problem, anneal_allocation
+from edgegym.progress import is_progress_enabled
 from eua_gym.core.coverage import transpose_coverage
 from eua_gym.core.instance import Instance
 
@@ -111,7 +112,8 @@ def run_annealing(
 
     best = current
     best_value = objective.evaluate(best)
-    with tqdm(desc="search", total=100, delay=2, leave=False, disable=expected_seconds < 1) as bar:
+    is_shown = is_progress_enabled() and expected_seconds >= 1
+    with tqdm(desc="search", total=100, delay=2, leave=False, disable=not is_shown) as bar:
         for progress, round_steps in rounds:
             pair_values, server_costs = objective.linearize(current)
             unit = float(abs(pair_values).mean() or server_costs.mean() or 1)

@@ -8,10 +8,11 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import ArrayLike
 
-from agents.protocols import Agent
-from agents.registry import HEURISTICS, load_for_problem
+from agents.heuristics.static import run_all_heuristics
+from agents.protocols import Agent, Optimizer
+from agents.registry import load
 from agents.seeds import make_rng_from_data
-from agents.solvers.heuristics import run_all_heuristics
+from agents.solvers.objective_option import ObjectiveSolver
 from agents.solvers.priorities import LinearizedPriorities, Priorities
 from agents.solvers.schedules import AnnealingObjective, LinearCoefficients, Schedule, run_annealing
 from edgegym.validation import check_count, check_positive
@@ -25,7 +26,6 @@ from eua_gym.core.objectives import (
     compute_pair_values,
     evaluate_allocations,
     linearize_terms,
-    resolve_compiled_objective,
 )
 from eua_gym.core.rules import CLOUD
 from eua_gym.core.score import score
@@ -45,28 +45,13 @@ LEXICOGRAPHIC_START_WEIGHT = 0.1
 LINEAR_START_WEIGHT = 0.5
 
 
-def parse_objective(
-    agent_name: str, objective: Objective | str | None, utilization_weight: float | None
-) -> CompiledObjective | None:
-    """Return the objective, or None for "lexicographic". "reward" is the paper's R."""
-    if not isinstance(objective, str):
-        return resolve_compiled_objective(agent_name, objective, utilization_weight)
-    if objective == "reward":
-        return resolve_compiled_objective(agent_name, None, utilization_weight)
-    if objective == "lexicographic":
-        return None
-    raise ValueError(
-        f"objective must be 'reward', 'lexicographic' or a LinearObjective, got {objective!r}"
-    )
-
-
 class SearchObjective(AnnealingObjective, Protocol):
     """What the search requires of an objective on one instance."""
 
     schedule: Schedule
 
     def list_extra_starts(self, starts: Mapping[str, np.ndarray]) -> list[np.ndarray]:
-        """Return further candidates, from the (n_users,) allocations of "start" and HEURISTICS."""
+        """Return further candidates, from the (n_users,) allocations of "start" and heuristics."""
 
 
 class LexicographicSearchObjective(LinearizedPriorities):
@@ -150,7 +135,7 @@ def _get_start_weight(objective: CompiledObjective | None) -> float:
     return LINEAR_START_WEIGHT
 
 
-class SimulatedAnnealingAgent:
+class SimulatedAnnealingAgent(ObjectiveSolver):
     """Anneals from the best allocation of `start` and the heuristics, and never returns a worse.
 
     Args:
@@ -159,10 +144,12 @@ class SimulatedAnnealingAgent:
             1,200 per user, from 10⁵ to 4 × 10⁷.
         seconds: A time budget instead of steps. It includes the time of `start`.
         objective: "reward" for the paper's R; "lexicographic" for the most users, then the least
-            rent; or a LinearObjective.
-        utilization_weight: The weight in R. The default is 0.5.
+            rent; or a LinearObjective. The default is the env's objective, or R without an env.
+        utilization_weight: The weight in R. The default is the env's, or 0.5.
         seed: Seeds the moves.
     """
+
+    name = "search"
 
     def __init__(
         self,
@@ -170,7 +157,7 @@ class SimulatedAnnealingAgent:
         start: Agent | str | os.PathLike = "graph",
         steps: int | None = None,
         seconds: float | None = None,
-        objective: Objective | str | None = "reward",
+        objective: Objective | str | None = None,
         utilization_weight: float | None = None,
         seed: int = 0,
     ) -> None:
@@ -181,9 +168,10 @@ class SimulatedAnnealingAgent:
             check_count("steps", steps, 0)
         if seconds is not None:
             check_positive("seconds", seconds)
-        self.objective = parse_objective("search", objective, utilization_weight)
-        weight = _get_start_weight(self.objective)
-        self.start = load_for_problem(start, "static", {"utilization_weight": weight}, {})
+        super().__init__(objective, utilization_weight)
+        self.start: Agent = load(start) if isinstance(start, str | os.PathLike) else start
+        if not isinstance(self.start, Agent):
+            raise ValueError(f"start must be an agent with allocate(instance), got {start!r}")
         self.steps = steps
         self.seconds = seconds
         self.seed = seed
@@ -195,15 +183,11 @@ class SimulatedAnnealingAgent:
             instance: The users and servers.
         """
         deadline = self._compute_deadline()
-        start_allocation = _validate_allocation(instance, self.start.allocate(instance))
+        start_allocation = _validate_allocation(instance, self._adapt_start().allocate(instance))
         rng = make_rng_from_data(self.seed, instance.users)
         objective = self._bind_objective(instance, rng)
-        heuristic_allocations = run_all_heuristics(instance)
-        # The allocations are in the order of HEURISTICS. The variants that follow have no name.
-        starts = dict(zip(HEURISTICS, heuristic_allocations, strict=False))
-        starts["start"] = start_allocation
-        extra_starts = objective.list_extra_starts(starts)
-        candidates = [start_allocation, *heuristic_allocations, *extra_starts]
+        starts = {"start": start_allocation} | run_all_heuristics(instance)
+        candidates = [*starts.values(), *objective.list_extra_starts(starts)]
         best = max(candidates, key=objective.evaluate)
         return self._search_from(instance, best, objective, rng, deadline)
 
@@ -219,6 +203,12 @@ class SimulatedAnnealingAgent:
         rng = make_rng_from_data(self.seed, instance.users)
         objective = self._bind_objective(instance, rng)
         return self._search_from(instance, start_allocation, objective, rng, deadline)
+
+    def _adapt_start(self) -> Agent:
+        if not isinstance(self.start, Optimizer):
+            return self.start
+        objective = UtilizationObjective(_get_start_weight(self.objective))
+        return self.start.adapt_to_objective(objective, is_explicit=False)
 
     def _compute_deadline(self) -> float | None:
         return None if self.seconds is None else time.perf_counter() + self.seconds

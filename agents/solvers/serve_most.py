@@ -6,10 +6,11 @@ from typing import NamedTuple, Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import ArrayLike
 
+from agents.heuristics.static import run_all_heuristics
 from agents.seeds import make_rng_from_data
 from agents.solvers import highs
-from agents.solvers.heuristics import run_all_heuristics
 from agents.solvers.lexicographic import LexicographicSolver
+from agents.solvers.objective_option import ObjectiveSolver
 from agents.solvers.optimal import Solution, build_lexicographic_solution
 from agents.solvers.priorities import LinearizedPriorities, Priorities
 from agents.solvers.schedules import Schedule, run_annealing
@@ -90,7 +91,7 @@ class MoveMinimizer(Protocol):
         """Return a solution that moves few users from previous (n_users,), negative for none."""
 
 
-class ServeMostAgent:
+class ServeMostAgent(ObjectiveSolver):
     """Anneals from the best heuristic. A MILP then improves small instances, and bounds others.
 
     Args:
@@ -99,10 +100,11 @@ class ServeMostAgent:
         seed: Seeds the moves.
     """
 
-    objective = None  # Lexicographic.
+    name = "serve-most"
     minimizes_moves = True
 
     def __init__(self, *, steps: int | None = None, seed: int = 0) -> None:
+        super().__init__("lexicographic", None)
         check_count("seed", seed, 0)
         if steps is not None:
             check_count("steps", steps, 0)
@@ -138,7 +140,7 @@ class ServeMostAgent:
     def _solve_unconstrained(self, priorities: Priorities) -> LexicographicSolver:
         """Serve the most users at the least rent, without regard to moves."""
         instance = priorities.instance
-        best = max(run_all_heuristics(instance), key=priorities.evaluate)
+        best = max(run_all_heuristics(instance).values(), key=priorities.evaluate)
         for stage in UNCONSTRAINED_STAGES:
             best = self._anneal(priorities, best, stage, target_count=instance.n_users)
         solver = LexicographicSolver(priorities, best)

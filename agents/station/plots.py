@@ -1,7 +1,7 @@
 """Plots α, β and γ of several station agents."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -11,7 +11,7 @@ from edgegym.files import save_figure
 from edgegym.rendering import create_figure
 
 if TYPE_CHECKING:
-    from agents.evaluation.results import Results
+    import pandas as pd
 
 LEARNED_COLOR = "C1"
 BASELINE_COLOR = "C0"
@@ -23,7 +23,11 @@ LABELS = {
 }
 
 
-def save_ratios(results: Results, path: Path) -> None:
+class Summarizable(Protocol):
+    def summary(self) -> pd.DataFrame: ...
+
+
+def save_ratios(results: Summarizable, path: Path) -> None:
     """Draw each ratio as its peak over rounds and as a ratio of totals.
 
     Args:

@@ -11,7 +11,7 @@ import safetensors.torch
 import torch
 
 from agents.shipped import get_checkpoint_path
-from agents.training.migrations import migrate_from_format_1
+from agents.training.migrations import migrate_from_format_1, migrate_from_format_2
 from edgegym.files import write_atomically
 
 FORMAT_VERSION = 3
@@ -96,6 +96,8 @@ class Checkpoint:
         )
         if version == 1:
             migrate_from_format_1(checkpoint)
+        if version <= 2:
+            migrate_from_format_2(checkpoint)
         return checkpoint
 
     def load_weights(self, model: torch.nn.Module, source: str) -> None:

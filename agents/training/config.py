@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field, fields, is_dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Protocol, Self
 
+import numpy as np
 import torch
 import tyro
 
@@ -14,13 +15,17 @@ from edgegym.validation import check_count, check_positive
 
 # Fields that a resumed run may change, because they do not define the run.
 _RUNTIME_FIELDS = ("out", "resume", "device", "progress", "device_step", "compile")
+# Stands for a function or an object. What it returns is compared under another key.
+CODE_MARKER = "user code"
 # A field that has no command-line flag of its own.
 Hidden = Annotated[Any, tyro.conf.Suppress]
 
 
 class Learner(Protocol):
-    model: Any
     optimizer: torch.optim.Optimizer
+
+    @property
+    def model(self) -> torch.nn.Module: ...
 
     def step(self, index: int) -> dict[str, Any]:
         """Make one update, and return metrics as floats or scalar tensors.
@@ -75,7 +80,8 @@ class RunConfig:
         check_count("seed", self.seed, 0, 2**63 - 1)
         check_count("steps", self.steps)
         check_count("validate_every", self.validate_every)
-        check_positive("learning_rate", self.learning_rate)
+        if self.learning_rate is not None or "learning_rate" not in self.automatic_fields:
+            check_positive("learning_rate", self.learning_rate)
         check_positive("max_gradient_norm", self.max_gradient_norm)
         if duplicates := self.env_options.keys() & {field.name for field in fields(self)}:
             name = duplicates.pop()
@@ -102,7 +108,7 @@ class RunConfig:
         return replace(self, **{name: values[name] for name in names if name in values})
 
     def get_hyperparameters(self) -> dict[str, Any]:
-        """Return the fields that define the run, as JSON values. Code and files become digests."""
+        """Return the fields that define the run, as JSON values. See serialize_value."""
         names = [field.name for field in fields(self) if field.name not in _RUNTIME_FIELDS]
         values = {name: serialize_value(getattr(self, name)) for name in names}
         values["env_options"] = {
@@ -112,19 +118,33 @@ class RunConfig:
         return values
 
 
-def _is_path(value: Any) -> bool:
+def _is_path(value: object) -> bool:
     return isinstance(value, str | Path) and Path(value).is_file()
 
 
-def serialize_value(value: Any) -> Any:
-    """Return value as JSON would restore it or, if JSON cannot hold it, its fingerprint."""
+def serialize_value(value: object) -> object:
+    """Return value as JSON would restore it, a digest for an array, and else CODE_MARKER."""
     if isinstance(value, Path):
         return str(value)
     try:
-        is_plain_dataclass = is_dataclass(value) and not isinstance(value, type)
-        return json.loads(json.dumps(asdict(value) if is_plain_dataclass else value))
+        is_dataclass_instance = is_dataclass(value) and not isinstance(value, type)
+        return json.loads(json.dumps(asdict(value) if is_dataclass_instance else value))  # type: ignore[call-overload]
     except TypeError:
-        try:
-            return compute_fingerprint(value)
-        except TypeError:  # It holds an open file or a lock, so a change goes undetected.
-            return "unhashable"
+        is_data = isinstance(value, np.ndarray | np.generic | list | tuple)
+        return compute_fingerprint(value) if is_data else CODE_MARKER
+
+
+def contains_code(value: object) -> bool:
+    """Return whether a result of get_hyperparameters has a function or an object in it."""
+    if isinstance(value, dict):
+        return any(map(contains_code, value.values()))
+    return value == CODE_MARKER
+
+
+def is_same_setting(stored: object, current: object) -> bool:
+    """Compare two values of get_hyperparameters. Formats 1 and 2 have a digest for CODE_MARKER."""
+    if isinstance(stored, dict) and isinstance(current, dict):
+        return stored.keys() == current.keys() and all(
+            is_same_setting(stored[name], current[name]) for name in stored
+        )
+    return isinstance(stored, str) if current == CODE_MARKER else stored == current

@@ -1,9 +1,10 @@
 """Converts checkpoints of earlier formats to the current one, in memory."""
 
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 
+_STATIC_CONTEXT_SIZE = 8  # In format 2. The online envs had 12.
 # The graph policy's layer names in format 1, and from format 2 on.
 _GRAPH_PREFIXES = {
     "planner.embed.": "encoder.input_layer.",
@@ -16,7 +17,14 @@ _GRAPH_PREFIXES = {
 }
 
 
-def migrate_from_format_1(checkpoint: Any) -> None:
+class _Checkpoint(Protocol):
+    kind: str
+    config: dict[str, Any]
+    weights: dict[str, torch.Tensor]
+    learner: dict[str, torch.Tensor]
+
+
+def migrate_from_format_1(checkpoint: _Checkpoint) -> None:
     """Update a Checkpoint in place. The optimizer's parameter order is unchanged."""
     checkpoint.config["env_options"] = {}
     if checkpoint.kind in ("dsam", "graph"):
@@ -29,6 +37,22 @@ def migrate_from_format_1(checkpoint: Any) -> None:
     if checkpoint.kind == "ippo":
         checkpoint.config |= {"feature_version": 1, "policy": None}
         _split_station_records(checkpoint.learner)
+
+
+def migrate_from_format_2(checkpoint: _Checkpoint) -> None:
+    """Update a Checkpoint in place. Format 2 had objective_type for a module's objective."""
+    config = checkpoint.config
+    if "objective_type" not in config:
+        return
+    objective_type = config.pop("objective_type")
+    if objective_type == "function":
+        config |= {"observes_objective": False, "objective_class": None}
+    elif objective_type != "default":
+        config |= {"objective_class": objective_type, "objective_fields": config["objective"]}
+    elif config["shapes"].get("context") == [_STATIC_CONTEXT_SIZE]:
+        weight = config["utilization_weight"]
+        fields = {"utilization_weight": 0.5 if weight is None else weight}
+        config |= {"objective_class": "UtilizationObjective", "objective_fields": fields}
 
 
 def _split_station_records(state: dict[str, torch.Tensor]) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 from agents.shipped import BEST_CHECKPOINT_FILENAME, LAST_CHECKPOINT_FILENAME
 from agents.training import distributed
 from agents.training.checkpoints import Checkpoint
+from agents.training.config import is_same_setting
 from edgegym.files import (
     PARTIAL_SUFFIX,
     check_output_directory,
@@ -23,6 +24,10 @@ from edgegym.tables import write_table
 SELECTION_METRIC = "validation/reward"
 LOG_FILENAME = "log.csv"
 EVENTS_FILENAME = "events.out.tfevents.edgegym"
+
+
+# Keys of a config that only loading reads. Others determine them, so resuming compares those.
+_LOADING_KEYS = {"observation", "observes_objective", "objective_class", "objective_fields"}
 
 
 class RunDirectory:
@@ -88,7 +93,7 @@ def _validate_resume_config(last: Checkpoint, kind: str, config: dict[str, Any])
     changes = [
         f"{name} was {stored[name]!r}, now {value!r}"
         for name, value in current.items()
-        if name in stored and stored[name] != value
+        if name in stored.keys() - _LOADING_KEYS and not is_same_setting(stored[name], value)
     ]
     if changes:
         raise ValueError(f"cannot resume with other settings: {'; '.join(changes)}")

@@ -7,11 +7,21 @@ import numpy as np
 
 from edgegym.jit import inline
 
-DEFAULT_MAX_CANDIDATES, MAX_CANDIDATES_LIMIT = 16, 1024
 FEATURE_BOUND = 2.0
-MEDIUM, LARGE = 0, 1  # The rows of inverse_references.
+# The rows of references and inverse_references, which hold the demands of typical users.
+MEDIUM = 0
+LARGE = 1
 # A resource that nobody demands has this inverse reference demand, so it limits no count.
-UNDEMANDED_INVERSE, MIN_RESIDUAL = 1e250, 1e-200
+UNDEMANDED_INVERSE = 1e250
+MIN_RESIDUAL = 1e-200
+MAX_RELATIVE_SIZE = 1e9
+MAX_FITTING_COUNT = 1e6
+COUNT_TOLERANCE = 1e-6  # Keeps an exact fit from being rounded down.
+# The quantities that saturate maps to 1.
+MEDIUM_COUNT_SCALE = 4.0
+LARGE_COUNT_SCALE = 2.0
+SERVER_COUNT_SCALE = 2.0
+ACTIVATION_COST_SCALE = 4.0  # In user values.
 
 
 class CandidateField(IntEnum):
@@ -32,8 +42,8 @@ class CandidateField(IntEnum):
     SERVER_SIZE = 6  #: capacity relative to the mean server's; 1 is average
     MEDIUM_COUNT = 7  #: medium users that would still fit
     LARGE_COUNT = 8  #: large users that would still fit
-    MEDIUM_COUNT_LOSS = 9  #: the decrease of the medium count that the assignment causes
-    LARGE_COUNT_LOSS = 10  #: the same for large users
+    MEDIUM_COUNT_LOSS = 9  #: half the decrease of the medium count that the assignment causes
+    LARGE_COUNT_LOSS = 10  #: the whole decrease of the large count
     LARGE_REMAINDER = 11  #: the fractional part of the large count
     ACTIVATION_COST = 12  #: the cost of activating the server, relative to a user's value
     DISTANCE_COST = 13  #: the distance cost of the assignment, relative to a user's value
@@ -50,25 +60,17 @@ class ContextField(IntEnum):
 
     PROGRESS = 0  #: the share of users already allocated
     USER_SIZE = 1  #: demand relative to a medium user's; 1 is medium
-    USER_VALUE = 2  #: the user's value relative to the mean; 1 is average
-    FEASIBLE_COUNT = 3  #: the number of feasible servers
+    USER_VALUE = (
+        2  #: the user's value relative to the mean of all users; 0 for a function objective
+    )
+    FEASIBLE_COUNT = 3  #: the number of feasible rows
     ACTIVE_FEASIBLE_COUNT = 4  #: the number of those that are active
     SERVERS_USED = 5  #: the share of active servers
     UTILIZATION = 6  #: the utilization so far
     UTILIZATION_WEIGHT = 7  #: its weight in the objective
 
 
-# Kernels index with plain integers.
-(
-    COVERS, FEASIBLE, ACTIVE, DISTANCE, MAX_UTILIZATION, MEAN_UTILIZATION, SERVER_SIZE,
-    MEDIUM_COUNT, LARGE_COUNT, MEDIUM_COUNT_LOSS, LARGE_COUNT_LOSS, LARGE_REMAINDER,
-    ACTIVATION_COST, DISTANCE_COST, LATER_SMALL, LATER_MEDIUM, LATER_LARGE, LATER_COUNT,
-    LATER_EXCLUSIVE, SURPLUS,
-) = map(int, CandidateField)  # fmt: skip
-(
-    PROGRESS, USER_SIZE, USER_VALUE, FEASIBLE_COUNT, ACTIVE_FEASIBLE_COUNT, SERVERS_USED,
-    UTILIZATION, UTILIZATION_WEIGHT,
-) = map(int, ContextField)  # fmt: skip
+N_SHARED_FIELDS = CandidateField.DISTANCE_COST + 1  # The columns that every problem has.
 
 
 @inline
@@ -88,7 +90,7 @@ def compute_relative_size(demand: np.ndarray, inverse_reference: np.ndarray) -> 
     size = 0.0
     for k in range(len(demand)):
         size = max(size, demand[k] * inverse_reference[k])
-    return min(size, 1e9)
+    return min(size, MAX_RELATIVE_SIZE)
 
 
 @inline
@@ -98,7 +100,8 @@ def update_running_references(
     """Add the count-th demand (R,) to the running mean and maximum in references (2, R)."""
     for k in range(len(demand)):
         if count == 1:
-            references[MEDIUM, k] = references[LARGE, k] = demand[k]
+            references[MEDIUM, k] = demand[k]
+            references[LARGE, k] = demand[k]
         references[MEDIUM, k] += (demand[k] - references[MEDIUM, k]) / count
         references[LARGE, k] = max(references[LARGE, k], demand[k])
         inverse_references[MEDIUM, k] = invert_demand(references[MEDIUM, k])
@@ -106,22 +109,66 @@ def update_running_references(
 
 
 @inline
-def insert_candidate(keys: np.ndarray, items: np.ndarray, count: int, key: float, item: int) -> int:
-    """Insert item into the sorted top-K list keys, items (K,) of length count. Return the count."""
+def insert_candidate(
+    items: np.ndarray,
+    distances: np.ndarray,
+    count: int,
+    feasible_count: int,
+    item: int,
+    distance: float,
+    is_feasible: bool,
+) -> int:
+    """Insert item into the top-K list items, distances (K,), and return the list's new length.
+
+    The list has count entries: first feasible_count feasible ones, and each group nearest first.
+    """
+    capacity = len(items)
     position = count
-    while position > 0 and keys[position - 1] > key:
-        if position < len(keys):
-            keys[position], items[position] = keys[position - 1], items[position - 1]
+    while position > 0:
+        if (position <= feasible_count) == is_feasible:
+            precedes = distance < distances[position - 1]
+        else:
+            precedes = is_feasible
+        if not precedes:
+            break
+        if position < capacity:
+            items[position] = items[position - 1]
+            distances[position] = distances[position - 1]
         position -= 1
-    if position < len(keys):
-        keys[position], items[position] = key, item
-    return min(count + 1, len(keys))
+    if position < capacity:
+        items[position] = item
+        distances[position] = distance
+    return min(count + 1, capacity)
 
 
 @inline
-def compute_sort_key(distance: float, feasible: bool) -> float:
-    """Return a key that orders feasible servers first, then by distance."""
-    return -1 / (distance + 1e-30) if feasible else distance
+def clear_rows(rows: np.ndarray, count: int) -> None:
+    """Zero the first count of rows (K, F)."""
+    for position in range(count):
+        for column in range(rows.shape[1]):
+            rows[position, column] = 0
+
+
+@inline
+def write_coverage_features(
+    row: np.ndarray, distance: float, radius: float, is_active: bool
+) -> None:
+    """Write the columns of row (F,) that every covering server has."""
+    row[CandidateField.COVERS] = 1
+    row[CandidateField.ACTIVE] = is_active
+    row[CandidateField.DISTANCE] = distance / (radius + MIN_RESIDUAL)
+
+
+@inline
+def write_cost_features(
+    row: np.ndarray, activation_cost: float, distance_cost: float, user_value: float
+) -> None:
+    """Write the cost columns of row (F,), which must be 0, relative to a positive user_value."""
+    if activation_cost != 0:
+        scale = ACTIVATION_COST_SCALE * user_value
+        row[CandidateField.ACTIVATION_COST] = saturate(activation_cost, scale)
+    if distance_cost != 0:
+        row[CandidateField.DISTANCE_COST] = saturate(distance_cost, user_value)
 
 
 @inline
@@ -137,34 +184,44 @@ def write_capacity_features(
     demand, capacity and load are (R,), and inverse_references is (2, R). Return the number of
     large users that would still fit, unrounded.
     """
-    medium = large = medium_before = large_before = 1e6
-    max_utilization = total_utilization = 0.0
+    medium_before = MAX_FITTING_COUNT
+    large_before = MAX_FITTING_COUNT
+    medium_after = MAX_FITTING_COUNT
+    large_after = MAX_FITTING_COUNT
+    max_utilization = 0.0
+    total_utilization = 0.0
     resource_count = 0
     for k in range(len(demand)):
         before = max(capacity[k] - load[k], MIN_RESIDUAL)
         after = max(before - demand[k], MIN_RESIDUAL)
         medium_before = min(medium_before, before * inverse_references[MEDIUM, k])
         large_before = min(large_before, before * inverse_references[LARGE, k])
-        medium = min(medium, after * inverse_references[MEDIUM, k])
-        large = min(large, after * inverse_references[LARGE, k])
+        medium_after = min(medium_after, after * inverse_references[MEDIUM, k])
+        large_after = min(large_after, after * inverse_references[LARGE, k])
         utilization = min((load[k] + demand[k]) / (capacity[k] + MIN_RESIDUAL), 1.0)
         max_utilization = max(max_utilization, utilization)
         total_utilization += utilization
         resource_count += capacity[k] > 0
-    medium_count, large_count = math.floor(medium + 1e-6), math.floor(large + 1e-6)
-    row[MAX_UTILIZATION] = max_utilization
-    row[MEAN_UTILIZATION] = total_utilization / max(resource_count, 1)
-    row[MEDIUM_COUNT], row[LARGE_COUNT] = saturate(medium_count, 4.0), saturate(large_count, 2.0)
-    row[MEDIUM_COUNT_LOSS] = min(math.floor(medium_before + 1e-6) - medium_count, 4) * 0.5
-    row[LARGE_COUNT_LOSS] = min(math.floor(large_before + 1e-6) - large_count, 2)
-    row[LARGE_REMAINDER] = large - large_count
-    return large
+    medium_count = math.floor(medium_after + COUNT_TOLERANCE)
+    large_count = math.floor(large_after + COUNT_TOLERANCE)
+    medium_loss = math.floor(medium_before + COUNT_TOLERANCE) - medium_count
+    large_loss = math.floor(large_before + COUNT_TOLERANCE) - large_count
+    row[CandidateField.FEASIBLE] = 1
+    row[CandidateField.MAX_UTILIZATION] = max_utilization
+    row[CandidateField.MEAN_UTILIZATION] = total_utilization / max(resource_count, 1)
+    row[CandidateField.MEDIUM_COUNT] = saturate(medium_count, MEDIUM_COUNT_SCALE)
+    row[CandidateField.LARGE_COUNT] = saturate(large_count, LARGE_COUNT_SCALE)
+    row[CandidateField.MEDIUM_COUNT_LOSS] = min(0.5 * medium_loss, FEATURE_BOUND)
+    row[CandidateField.LARGE_COUNT_LOSS] = min(1.0 * large_loss, FEATURE_BOUND)
+    row[CandidateField.LARGE_REMAINDER] = large_after - large_count
+    return large_after
 
 
 @inline
 def write_server_sizes(capacities: np.ndarray, sizes: np.ndarray) -> int:
     """Write SERVER_SIZE of capacities (n_servers, R) to sizes. Return the provided resources."""
-    n_servers, resource_count = len(capacities), 0
+    n_servers = len(capacities)
+    resource_count = 0
     for server in range(n_servers):
         sizes[server] = 0
     for k in range(capacities.shape[1]):

@@ -1,19 +1,23 @@
 """One allocation problem."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from edgegym.validation import validate_table, validate_vector
+from eua_gym.core import rules
 from eua_gym.core.coverage import Coverage, build_grid, find_coverage
 
 STANDARD_RESOURCES = ("cpu", "memory", "storage", "bandwidth")
-USER_PREFIX, SERVER_PREFIX = ("x", "y"), ("x", "y", "radius")
+USER_PREFIX = ("x", "y")
+SERVER_PREFIX = ("x", "y", "radius")
 USER_COLUMNS = (*USER_PREFIX, *STANDARD_RESOURCES)
 SERVER_COLUMNS = (*SERVER_PREFIX, *STANDARD_RESOURCES)
-RADIUS_COLUMN, DEMAND_OFFSET, CAPACITY_OFFSET = 2, len(USER_PREFIX), len(SERVER_PREFIX)
+RADIUS_COLUMN = rules.RADIUS_COLUMN
+DEMAND_OFFSET = len(USER_PREFIX)
+CAPACITY_OFFSET = len(SERVER_PREFIX)
 MAX_USERS = 2_000_000
 MAX_SERVERS = 200_000
 MAX_RESOURCES = 16
@@ -24,7 +28,7 @@ def get_resource_names(count: int) -> tuple[str, ...]:
     return STANDARD_RESOURCES if count == 4 else tuple(f"resource {k}" for k in range(count))
 
 
-def validate_servers(servers: Any) -> np.ndarray:
+def validate_servers(servers: ArrayLike) -> np.ndarray:
     """Return a read-only (n_servers, 3 + R) copy of servers, or raise ValueError."""
     try:
         count = np.shape(servers)[1] - CAPACITY_OFFSET
@@ -39,8 +43,17 @@ def validate_servers(servers: Any) -> np.ndarray:
     return validate_table("servers", servers, columns, MAX_SERVERS)
 
 
+def set_read_only(*arrays: np.ndarray | None) -> None:
+    """Unpickled arrays are writable, which would also make Numba compile each kernel again."""
+    for array in arrays:
+        if array is not None:
+            array.flags.writeable = False
+
+
 class Instance:
     """Users and servers with R resources, where 1 ≤ R ≤ 16. Arrays are copied and read-only.
+
+    A subclass keeps its type and its attributes on the way to agents, objectives and metrics.
 
     Args:
         users: (n_users, 2 + R) x and y in meters, then the demands, in arrival order.
@@ -60,20 +73,27 @@ class Instance:
 
     @classmethod
     def from_validated_arrays(
-        cls, users: np.ndarray, servers: np.ndarray, coverage: Coverage, server_costs: Any = None
-    ) -> Instance:
+        cls,
+        users: np.ndarray,
+        servers: np.ndarray,
+        coverage: Coverage | None,
+        server_costs: np.ndarray | None = None,
+    ) -> Self:
         """Create an instance without checks or copies, for generators.
 
         Args:
             users: (n_users, 2 + R) valid float64 rows. The array becomes read-only.
             servers: (n_servers, 3 + R), as validate_servers returns them.
-            coverage: The coverage of these users by these servers.
+            coverage: The coverage of these users by these servers, or None to find it on first use.
             server_costs: (n_servers,) read-only costs, or None.
         """
         instance = cls.__new__(cls)
         users.flags.writeable = False
-        instance._users, instance._servers, instance.coverage = users, servers, coverage
+        instance._users = users
+        instance._servers = servers
         instance._server_costs = server_costs
+        if coverage is not None:
+            instance.coverage = coverage
         return instance
 
     @property
@@ -135,15 +155,33 @@ class Instance:
             allocation: (n_users,) a server index per user; -1 is the cloud.
         """
         servers = np.asarray(allocation)
-        return np.hypot(*(self._users[:, :2] - self._servers[servers, :2]).T) * (servers >= 0)
+        offsets = self._users[:, :DEMAND_OFFSET] - self._servers[servers, :RADIUS_COLUMN]
+        return np.hypot(*offsets.T) * (servers >= 0)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Instance) and all(
-            map(np.array_equal, self.__reduce__()[1], other.__reduce__()[1], strict=True)
+        return (
+            isinstance(other, Instance)
+            and np.array_equal(self._users, other._users)
+            and np.array_equal(self._servers, other._servers)
+            and np.array_equal(self._server_costs, other._server_costs)  # type: ignore[arg-type]
         )
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Instance, (self._users, self._servers, self._server_costs)
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy finds its coverage anew."""
+        return {name: value for name, value in vars(self).items() if name != "coverage"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        set_read_only(self._users, self._servers, self._server_costs)
 
     def __repr__(self) -> str:
         return f"Instance({self.n_users} users, {self.n_servers} servers)"
+
+
+def check_instance(value: object) -> None:
+    """Raise ValueError unless value is an Instance."""
+    if not isinstance(value, Instance):
+        raise ValueError(
+            f"instance must be an eua_gym.Instance, got {value!r:.80}; agents.run_episode plays "
+            "a trace"
+        )

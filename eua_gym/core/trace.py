@@ -5,7 +5,7 @@ import zipfile
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,9 +13,11 @@ from numpy.typing import ArrayLike
 from edgegym.files import write_atomically
 from edgegym.validation import MAX_VALUE, check_count, validate_vector
 from eua_gym.core.coverage import Grid, build_grid
-from eua_gym.core.instance import Instance
+from eua_gym.core.instance import Instance, set_read_only
 
-MAX_SLOTS, MAX_WAYPOINTS, MAX_MOBILE_USER_SLOTS = 10_000_000, 20_000_000, 2_000_000_000
+MAX_SLOTS = 10_000_000
+MAX_WAYPOINTS = 20_000_000
+MAX_MOBILE_USER_SLOTS = 2_000_000_000
 MAX_FILE_BYTES = 2_000_000_000
 TRACE_FORMAT = 1
 
@@ -29,6 +31,8 @@ class Paths(NamedTuple):
 
 class Trace:
     """Users and servers, and the slots arrival … arrival + duration − 1 in which each is present.
+
+    A subclass keeps its type and its attributes on the way to agents and metrics.
 
     Args:
         users: (n_users, 2 + R) x and y in meters, then the demands. The order of the rows is the
@@ -66,24 +70,35 @@ class Trace:
         self._set_arrays(instance, starts, lengths, checked_paths, n_slots)
 
     def _set_arrays(
-        self, instance: Instance, arrivals: Any, durations: Any, paths: Paths | None, horizon: Any
+        self,
+        instance: Instance,
+        arrivals: np.ndarray,
+        durations: np.ndarray,
+        paths: Paths | None,
+        horizon: int | None,
     ) -> None:
-        arrivals.flags.writeable = durations.flags.writeable = False
-        self.users, self.servers = instance.users, instance.servers
-        self.server_costs, self.n_users = instance.server_costs, instance.n_users
-        self.n_servers, self.n_resources = instance.n_servers, instance.n_resources
-        self.arrivals, self.durations, self.paths, self.horizon = (
-            arrivals,
-            durations,
-            paths,
-            horizon,
-        )
-        self.n_slots: int = horizon or int((arrivals + durations).max())
+        set_read_only(arrivals, durations)
+        self.users = instance.users
+        self.servers = instance.servers
+        self.server_costs = instance.server_costs
+        self.n_users = instance.n_users
+        self.n_servers = instance.n_servers
+        self.n_resources = instance.n_resources
+        self.arrivals = arrivals
+        self.durations = durations
+        self.paths = paths
+        self.horizon = horizon
+        self.n_slots = horizon or int((arrivals + durations).max())
 
     @classmethod
     def from_validated_arrays(
-        cls, instance: Instance, arrivals: Any, durations: Any, paths: Paths | None, n_slots: int
-    ) -> Trace:
+        cls,
+        instance: Instance,
+        arrivals: np.ndarray,
+        durations: np.ndarray,
+        paths: Paths | None,
+        n_slots: int,
+    ) -> Self:
         """Create a trace without checks or copies, for generators.
 
         Args:
@@ -108,25 +123,55 @@ class Trace:
         Args:
             user: A row of users.
         """
-        if self.paths is None or self.paths.indptr[user] == self.paths.indptr[user + 1]:
+        if self.paths is None:
             return None
-        return self.paths.waypoints[self.paths.indptr[user] : self.paths.indptr[user + 1]].copy()
+        first, end = self.paths.indptr[user : user + 2]
+        return self.paths.waypoints[first:end].copy() if end > first else None
 
-    def select_users(self, rows: Any) -> Trace:
-        """Return the trace of some of the users.
+    def compute_positions(self, user: int, slots: np.ndarray) -> np.ndarray:
+        """Return a user's (k, 2) positions.
+
+        Args:
+            user: A row of users.
+            slots: (k,) slots of its session.
+        """
+        path = self.get_path(user)
+        if path is None:
+            return np.tile(self.users[user, :2], (len(slots), 1))
+        times, x, y = path.T
+        return np.column_stack([np.interp(slots, times, x), np.interp(slots, times, y)])
+
+    def select_users(self, rows: slice | np.ndarray) -> Trace:
+        """Return the plain Trace of some of the users.
 
         Args:
             rows: A slice, indices or an (n_users,) bool mask.
         """
-        indices = np.arange(self.n_users)[rows]
-        paths = self.paths and [self.get_path(user) for user in indices]
-        arrays = (self.users[rows], self.servers, self.arrivals[rows], self.durations[rows])
-        return Trace(*arrays, self.server_costs, paths=paths, n_slots=self.horizon)
+        paths = None
+        if self.paths is not None:
+            paths = [self.get_path(user) for user in np.arange(self.n_users)[rows]]
+        return Trace(
+            self.users[rows],
+            self.servers,
+            self.arrivals[rows],
+            self.durations[rows],
+            self.server_costs,
+            paths=paths,
+            n_slots=self.horizon,
+        )
 
     def _get_arrays(self) -> dict[str, Any]:
-        names = ("users", "servers", "arrivals", "durations", "server_costs", "horizon")
-        arrays = {name: getattr(self, name) for name in names}
-        arrays |= self.paths._asdict() if self.paths else {}
+        """Return the content of the trace's file."""
+        arrays = {
+            "users": self.users,
+            "servers": self.servers,
+            "arrivals": self.arrivals,
+            "durations": self.durations,
+            "server_costs": self.server_costs,
+            "horizon": self.horizon,
+        }
+        if self.paths is not None:
+            arrays |= self.paths._asdict()
         return {name: array for name, array in arrays.items() if array is not None}
 
     def save(self, path: str | Path) -> None:
@@ -159,21 +204,34 @@ class Trace:
             ) from None
 
     def __eq__(self, other: object) -> bool:
-        own, others = self._get_arrays(), other._get_arrays() if isinstance(other, Trace) else {}
-        return own.keys() == others.keys() and all(np.array_equal(own[k], others[k]) for k in own)
+        if not isinstance(other, Trace):
+            return False
+        arrays = self._get_arrays()
+        other_arrays = other._get_arrays()
+        return arrays.keys() == other_arrays.keys() and all(
+            np.array_equal(array, other_arrays[name]) for name, array in arrays.items()
+        )
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _restore_trace, (self._get_arrays(),)
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy builds its grid anew."""
+        return {name: value for name, value in vars(self).items() if name != "grid"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        set_read_only(self.users, self.servers, self.server_costs, self.arrivals, self.durations)
 
     def __repr__(self) -> str:
         sizes = f"{self.n_users} sessions, {self.n_servers} servers, {self.n_slots} slots"
         return f"Trace({sizes}{', with paths' if self.paths else ''})"
 
 
-def _restore_trace(arrays: dict[str, Any]) -> Trace:
+def _restore_trace(arrays: dict[str, np.ndarray]) -> Trace:
     return Trace(
-        *(arrays[name] for name in ("users", "servers", "arrivals", "durations")),
-        server_costs=arrays.get("server_costs"),  # type: ignore[misc]
+        arrays["users"],
+        arrays["servers"],
+        arrays["arrivals"],
+        arrays["durations"],
+        arrays.get("server_costs"),
         paths=Paths(arrays["indptr"], arrays["waypoints"]) if "indptr" in arrays else None,
         n_slots=int(arrays["horizon"]) if "horizon" in arrays else None,
     )
@@ -181,24 +239,30 @@ def _restore_trace(arrays: dict[str, Any]) -> Trace:
 
 def _validate_slots(name: str, values: ArrayLike, length: int, low: int) -> np.ndarray:
     vector = validate_vector(name, values, length, low)
-    for index in np.flatnonzero(vector % 1)[:1]:
+    is_fractional = vector % 1 != 0
+    if is_fractional.any():
+        index = is_fractional.argmax()
         raise ValueError(f"{name}[{index}] must be an integer number of slots, got {vector[index]}")
     return vector.astype(np.int64)
 
 
-def _validate_paths(paths: Any, arrivals: np.ndarray, durations: np.ndarray) -> Paths:
+def _concatenate_paths(paths: Sequence[ArrayLike | None]) -> Paths:
+    no_waypoints = np.empty((0, 3))
+    tables = [no_waypoints if path is None else np.asarray(path, float) for path in paths]
+    for user, table in enumerate(tables):
+        if table.shape[1:] != (3,):
+            raise ValueError(f"paths[{user}] must have shape (k, 3), got {table.shape}")
+    return Paths(np.cumsum([0, *map(len, tables)]), np.concatenate([no_waypoints, *tables]))
+
+
+def _validate_paths(
+    paths: Sequence[ArrayLike | None] | Paths, arrivals: np.ndarray, durations: np.ndarray
+) -> Paths:
+    """Return a checked copy of paths, for sessions with arrivals and durations (n_users,)."""
     if not isinstance(paths, Paths):
-        tables = [np.empty((0, 3)) if path is None else np.asarray(path, float) for path in paths]
-        for user, table in enumerate(tables):
-            if table.shape[1:] != (3,):
-                raise ValueError(f"paths[{user}] must have shape (k, 3), got {table.shape}")
-        paths = Paths(
-            np.cumsum([0, *map(len, tables)]), np.concatenate([np.empty((0, 3)), *tables])
-        )
-    indptr, waypoints = (
-        np.array(paths.indptr, np.int64),
-        np.array(paths.waypoints, float, order="C"),
-    )
+        paths = _concatenate_paths(paths)
+    indptr = np.array(paths.indptr, np.int64)
+    waypoints = np.array(paths.waypoints, float, order="C")
     counts = np.diff(indptr)
     is_consistent = counts.shape == arrivals.shape and indptr[0] == 0 and counts.min() >= 0
     if not is_consistent or waypoints.shape != (indptr[-1], 3):
@@ -207,19 +271,29 @@ def _validate_paths(paths: Any, arrivals: np.ndarray, durations: np.ndarray) -> 
     check_count(
         "the user-slots of a trace with paths", int(durations.sum()), 1, MAX_MOBILE_USER_SLOTS
     )
-    users, times = np.repeat(np.arange(len(counts)), counts), waypoints[:, 0]
-    for row in np.flatnonzero(~(abs(waypoints) <= MAX_VALUE).all(axis=1))[:1]:
+
+    users = np.repeat(np.arange(len(counts)), counts)
+    is_finite = (abs(waypoints) <= MAX_VALUE).all(axis=1)
+    if not is_finite.all():
+        row = is_finite.argmin()
         raise ValueError(f"paths[{users[row]}] must be finite, got the waypoint {waypoints[row]}")
-    for row in np.flatnonzero((np.diff(times) <= 0) & (np.diff(users) == 0))[:1]:
+    times = waypoints[:, 0]
+    is_unordered = (np.diff(times) <= 0) & (np.diff(users) == 0)
+    if is_unordered.any():
+        row = is_unordered.argmax()
         raise ValueError(
             f"paths[{users[row]}] must have ascending times, got {times[row : row + 2]}"
         )
     moving = np.flatnonzero(counts)
-    first, last = times[indptr[moving]], times[indptr[moving + 1] - 1]
-    starts, ends = arrivals[moving], (arrivals + durations - 1)[moving]
-    for index in np.flatnonzero((first > starts) | (last < ends))[:1]:
+    first_times = times[indptr[moving]]
+    last_times = times[indptr[moving + 1] - 1]
+    first_slots = arrivals[moving]
+    last_slots = first_slots + durations[moving] - 1
+    is_too_short = (first_times > first_slots) | (last_times < last_slots)
+    if is_too_short.any():
+        index = is_too_short.argmax()
         raise ValueError(
-            f"paths[{moving[index]}] spans slots {first[index]:g} to {last[index]:g}; it must span "
-            f"its session, slots {starts[index]} to {ends[index]}"
+            f"paths[{moving[index]}] spans slots {first_times[index]:g} to {last_times[index]:g}; "
+            f"it must span its session, slots {first_slots[index]} to {last_slots[index]}"
         )
     return Paths(indptr, waypoints)

@@ -3,21 +3,28 @@
 import os
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from edgegym.user_code import UserCodeError, get_callable_name
 from edgegym.validation import check_choice, check_number, check_positive, reject_options
-from eua_gym.core.instance import CAPACITY_OFFSET, DEMAND_OFFSET, Instance
+from eua_gym.core.instance import CAPACITY_OFFSET, DEMAND_OFFSET, RADIUS_COLUMN, Instance
 from eua_gym.generators import cities
+from eua_gym.generators.cities import DEFAULT_CAPACITY_MEAN, DEFAULT_SERVER_FRACTION
 from eua_gym.generators.uniform import UniformUserGenerator
+from eua_gym.observation import Bounds
+from eua_gym.protocols import Seed
 
 type InstanceGenerator = Callable[[np.random.Generator], Instance]
+type TableSource = str | os.PathLike | ArrayLike  # A file or an array.
 CITIES = {"EUA-v0": "builtin", "EUA-Melbourne-v0": "melbourne"}
+DEFAULT_USER_COUNT = 500
 
 
-def call_generator[T](generator: Any, rng: np.random.Generator, expected_type: type[T]) -> T:
+def call_generator[T](generator: object, rng: np.random.Generator, expected_type: type[T]) -> T:
     """Return generator(rng), or raise an error that names the generator and its value."""
     if not callable(generator) or isinstance(generator, type):
         raise ValueError(
@@ -33,71 +40,80 @@ def call_generator[T](generator: Any, rng: np.random.Generator, expected_type: t
     return value
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class InstanceConfig:
+    """The options that select a static env's instances. EUAEnv documents them."""
+
+    city: str = "builtin"
+    n_users: int | None = None
+    server_fraction: float | None = None
+    capacity_mean: float | None = None
+    servers: TableSource | None = None
+    users: TableSource | None = None
+    instance: Instance | None = None
+    generator: InstanceGenerator | None = None
+    radius: float | None = None
+    capacity: float | Sequence[float] | None = None
+    demand: float | Sequence[float] | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("city", self.city, CITIES.values())
+        city_options = {
+            "server_fraction": self.server_fraction,
+            "capacity_mean": self.capacity_mean,
+        }
+        tables = {"servers": self.servers, "users": self.users}
+        if not self.has_file:
+            reject_options(
+                "without a file, as they fill in its missing columns",
+                radius=self.radius,
+                capacity=self.capacity,
+                demand=self.demand,
+            )
+        if self.servers is not None or self.instance is not None:
+            reject_options("with your own servers, only with generated servers", **city_options)
+        if self.generator is not None:
+            reject_options(
+                "together with generator",
+                n_users=self.n_users,
+                instance=self.instance,
+                **tables,
+                **city_options,
+            )
+        elif self.instance is not None:
+            if not isinstance(self.instance, Instance):
+                raise ValueError(f"instance must be an eua_gym.Instance, got {self.instance!r}")
+            reject_options("together with instance", **tables)
+
+    @property
+    def has_file(self) -> bool:
+        return any(isinstance(table, str | os.PathLike) for table in (self.servers, self.users))
+
+
 class Scenario:
     """A source of instances: a generator, one fixed instance, or fixed servers with new users.
 
     Args:
         city: "builtin" or "melbourne": the sites of generated servers.
-        n_users: The number of generated users. The default is 500.
-        server_fraction: The fraction of the city's width whose sites are kept. The default is 0.5.
-        capacity_mean: The mean of generated capacities. The default is 35.
-        servers: A file, or an (n_servers, 3 + R) array.
-        users: A file, or an (n_users, 2 + R) array.
-        instance: A fixed instance.
-        generator: A function from a NumPy Generator to an instance.
-        radius: Meters, for a servers file without a radius column.
-        capacity: One number or one per resource, for the columns that a servers file lacks.
-        demand: The same for a users file.
+        options: Those of the env that select instances: n_users, server_fraction, capacity_mean,
+            servers, users, instance, generator, radius, capacity and demand.
     """
 
-    def __init__(
-        self,
-        city: str = "builtin",
-        *,
-        n_users: int | None = None,
-        server_fraction: float | None = None,
-        capacity_mean: float | None = None,
-        servers: Any = None,
-        users: Any = None,
-        instance: Instance | None = None,
-        generator: InstanceGenerator | None = None,
-        radius: float | None = None,
-        capacity: float | Sequence[float] | None = None,
-        demand: float | Sequence[float] | None = None,
-    ) -> None:
-        check_choice("city", city, CITIES.values())
-        city_options = {"server_fraction": server_fraction, "capacity_mean": capacity_mean}
-        file_options: dict[str, Any] = {"radius": radius, "capacity": capacity, "demand": demand}
-        tables = {"servers": servers, "users": users}
-        has_file = any(isinstance(table, str | os.PathLike) for table in tables.values())
-        if not has_file:
-            reject_options("without a file, as they fill in its missing columns", **file_options)
-        if servers is not None or instance is not None:
-            reject_options("with your own servers, only with generated servers", **city_options)
-        self.generator: Any = generator
-        self.fixed_problem = instance
-        self.has_fixed_servers = generator is None
-
-        if generator is not None:
-            others = {"n_users": n_users, "instance": instance, **tables, **city_options}
-            reject_options("together with generator", **others)
-        elif instance is not None:
-            if not isinstance(instance, Instance):
-                raise ValueError(f"instance must be an eua_gym.Instance, got {instance!r}")
-            reject_options("together with instance", **tables)
-        else:
-            costs = None
-            if servers is None:
-                servers = _generate_city_servers(city, server_fraction, capacity_mean)
-            if has_file:
-                servers, users, costs = _read_files(servers, users, file_options)
+    def __init__(self, city: str = "builtin", **options: Any) -> None:
+        self.config = config = InstanceConfig(city=city, **options)
+        self.generator = config.generator
+        self.fixed_problem = config.instance
+        if config.generator is None and config.instance is None:
+            servers, users, costs = _load_tables(config)
             if users is None:
-                count = 500 if n_users is None else n_users
-                self.generator = UniformUserGenerator(servers, count, costs)
+                n_users = DEFAULT_USER_COUNT if config.n_users is None else config.n_users
+                self.generator = UniformUserGenerator(servers, n_users, costs)
             else:
                 self.fixed_problem = Instance(users, servers, costs)
-        if self.fixed_problem and n_users not in (None, count := self.fixed_problem.n_users):
-            raise ValueError(f"n_users is {n_users}, but {count} users were given")
+        if self.fixed_problem is not None:
+            given_count = self.fixed_problem.n_users
+            if config.n_users not in (None, given_count):
+                raise ValueError(f"n_users is {config.n_users}, but {given_count} users were given")
 
     @classmethod
     def of(cls, env_id: str, **options: Any) -> Scenario:
@@ -116,42 +132,61 @@ class Scenario:
         """(n_servers, 3 + R) the servers. With a generator, those of seed 0."""
         return self.sample(0).servers
 
-    def sample(self, seed: Any = None) -> Instance:
+    def sample(self, seed: Seed = None) -> Instance:
         """Return the instance of env.reset(seed=seed).
 
         Args:
             seed: An integer, a NumPy Generator, or None for fresh entropy.
         """
-        if self.fixed_problem:
+        if self.fixed_problem is not None:
             return self.fixed_problem
         return call_generator(self.generator, np.random.default_rng(seed), Instance)
 
-    def compute_bounds(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return (3 + R,) bounds on x, y, radius and resources. It requires fixed servers."""
-        servers = (self.fixed_problem or self.generator).servers
-        centers, radii = servers[:, :2], servers[:, 2:3]
-        points = np.concatenate([centers - radii, centers + radii])
-        if self.fixed_problem:
-            points = np.concatenate([points, self.fixed_problem.users[:, :DEMAND_OFFSET]])
-        demands = self.fixed_problem.demands if self.fixed_problem else self.generator.demand_levels
-        amounts = np.maximum(demands.max(axis=0), servers[:, CAPACITY_OFFSET:].max(axis=0))
-        low = np.concatenate([points.min(axis=0) - 1, np.zeros(1 + len(amounts))])
-        high = np.concatenate([points.max(axis=0), [radii.max()], amounts]) + 1
-        return np.floor(low), np.ceil(high)
+    def compute_bounds(self) -> Bounds | None:
+        """Return bounds that hold for all instances, or None with a generator of the user's."""
+        if self.fixed_problem is not None:
+            instance = self.fixed_problem
+            positions = instance.users[:, :DEMAND_OFFSET]
+            return _compute_bounds(instance.servers, positions, instance.demands)
+        if self.config.generator is not None:
+            return None
+        assert isinstance(self.generator, UniformUserGenerator)
+        no_positions = np.empty((0, DEMAND_OFFSET))
+        return _compute_bounds(self.generator.servers, no_positions, self.generator.demand_levels)
 
 
-def _generate_city_servers(city: str, fraction: float | None, mean: float | None) -> np.ndarray:
-    fraction, mean = 0.5 if fraction is None else fraction, 35 if mean is None else mean
+def _compute_bounds(servers: np.ndarray, positions: np.ndarray, demands: np.ndarray) -> Bounds:
+    """Bound servers (m, 3 + R) and the area that they cover, positions (n, 2), demands (k, R)."""
+    centers = servers[:, :RADIUS_COLUMN]
+    radii = servers[:, RADIUS_COLUMN:CAPACITY_OFFSET]
+    points = np.concatenate([centers - radii, centers + radii, positions])
+    amounts = np.maximum(demands.max(axis=0), servers[:, CAPACITY_OFFSET:].max(axis=0))
+    low = np.concatenate([points.min(axis=0) - 1, np.zeros(1 + len(amounts))])
+    high = np.concatenate([points.max(axis=0), [radii.max()], amounts]) + 1
+    return Bounds(np.floor(low), np.ceil(high))
+
+
+def _generate_city_servers(config: InstanceConfig) -> np.ndarray:
+    fraction = DEFAULT_SERVER_FRACTION if config.server_fraction is None else config.server_fraction
+    mean = DEFAULT_CAPACITY_MEAN if config.capacity_mean is None else config.capacity_mean
     check_positive("server_fraction", fraction, 1)
     check_number("capacity_mean", mean)
-    sites = cities.generate_builtin_sites() if city == "builtin" else cities.load_melbourne_sites()
-    return cities.generate_servers(sites, fraction, mean)
+    if config.city == "builtin":
+        return cities.generate_servers(cities.generate_builtin_sites(), fraction, mean)
+    return cities.generate_servers(cities.load_melbourne_sites(), fraction, mean)
 
 
-def _read_files(servers: Any, users: Any, options: dict[str, Any]) -> tuple[Any, Any, Any]:
+def _load_tables(config: InstanceConfig) -> tuple[ArrayLike, ArrayLike | None, np.ndarray | None]:
+    """Return the servers, the users if they are given, and the servers' costs if they have any."""
+    servers = _generate_city_servers(config) if config.servers is None else config.servers
+    if not config.has_file:
+        return cast("ArrayLike", servers), cast("ArrayLike | None", config.users), None
+
     from eua_gym.io import read_tables
 
-    tables = read_tables(servers, users, **options)
+    tables = read_tables(
+        servers, config.users, radius=config.radius, capacity=config.capacity, demand=config.demand
+    )
     if tables.defaults_applied:
         warnings.warn("Assumed: " + "; ".join(tables.defaults_applied), stacklevel=3)
     return tables.servers, tables.users, tables.server_costs

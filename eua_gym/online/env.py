@@ -1,18 +1,18 @@
 """EUA-Online-v0 and EUA-Mobile-v0."""
 
+import os
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
-from edgegym.validation import reject_options
-from eua_gym.core.candidates import DEFAULT_MAX_CANDIDATES
 from eua_gym.core.objectives import DEFAULT_SERVER_COST
 from eua_gym.core.trace import Trace
 from eua_gym.env import SimulatorEnv
-from eua_gym.online.scenario import OnlineScenario
-from eua_gym.online.simulator import OnlineObjective, OnlineSimulator
-from eua_gym.online.state import CURRENT_USER
+from eua_gym.generators.scenario import TableSource
+from eua_gym.observation import ObservationConfig
+from eua_gym.online.objective import OnlineObjective
+from eua_gym.online.scenario import OnlineScenario, TraceConfig
+from eua_gym.online.simulator import OnlineSimulator
 from eua_gym.vector import SimulatorVectorEnv
 
 
@@ -45,17 +45,20 @@ class OnlineEnv(SimulatorEnv):
         experience_weight: The weight of a slot's mean experience over its arrivals, which is
             1 + 1 / (1 + distance / 100 m)², or 0 in the cloud.
         utilization_weight: The weight of a slot's utilization of the active servers.
-        observation: "servers" or "candidates".
+        observation: "servers" (the default) or "candidates".
         max_candidates: K, the rows of the candidate observation. The default is 16.
-        cloud: "always" keeps the cloud legal; "last_resort" masks it while a server fits.
+        cloud: "always" (the default) keeps the cloud legal; "last_resort" masks it while a server
+            fits.
         observe_duration: Whether the agent observes how long a user will stay.
         render_mode: None, "rgb_array" or "human".
     """
 
+    simulator: OnlineSimulator
+
     def __init__(
         self,
         *,
-        trace: Any = None,
+        trace: Trace | str | os.PathLike | None = None,
         generator: Callable[[np.random.Generator], Trace] | None = None,
         mobile: bool = False,
         n_users: int | None = None,
@@ -65,7 +68,7 @@ class OnlineEnv(SimulatorEnv):
         city: str | None = None,
         server_fraction: float | None = None,
         capacity_mean: float | None = None,
-        servers: Any = None,
+        servers: TableSource | None = None,
         radius: float | None = None,
         capacity: float | Sequence[float] | None = None,
         user_value: float = 1.0,
@@ -75,25 +78,44 @@ class OnlineEnv(SimulatorEnv):
         rejection_cost: float = 0.0,
         experience_weight: float = 0.0,
         utilization_weight: float = 0.0,
-        observation: str = "servers",
+        observation: str | None = None,
         max_candidates: int | None = None,
-        cloud: str = "always",
-        observe_duration: bool = False,
+        cloud: str | None = None,
+        observe_duration: bool | None = None,
         render_mode: str | None = None,
     ) -> None:
-        if observation == "servers":
-            reject_options('with observation="servers"', max_candidates=max_candidates)
-        server_options = {"city": city, "servers": servers, "radius": radius, "capacity": capacity}
-        server_options |= {"server_fraction": server_fraction, "capacity_mean": capacity_mean}
-        session_options = {"n_users": n_users, "n_slots": n_slots, "mean_duration": mean_duration}
-        scenario = OnlineScenario(
-            trace, generator, mobile, server_options, session_options | {"speed_range": speed_range}
+        traces = TraceConfig(
+            trace=trace,
+            generator=generator,
+            mobile=mobile,
+            n_users=n_users,
+            n_slots=n_slots,
+            mean_duration=mean_duration,
+            speed_range=speed_range,
+            city=city,
+            server_fraction=server_fraction,
+            capacity_mean=capacity_mean,
+            servers=servers,
+            radius=radius,
+            capacity=capacity,
         )
-        costs = (server_cost, user_value, migration_cost, distance_cost, rejection_cost)
-        objective = OnlineObjective(*costs, experience_weight, utilization_weight)
-        count = DEFAULT_MAX_CANDIDATES if max_candidates is None else max_candidates
+        objective = OnlineObjective(
+            user_value=user_value,
+            server_cost=server_cost,
+            migration_cost=migration_cost,
+            distance_cost=distance_cost,
+            rejection_cost=rejection_cost,
+            experience_weight=experience_weight,
+            utilization_weight=utilization_weight,
+        )
+        observation_options = ObservationConfig(
+            observation=observation,
+            max_candidates=max_candidates,
+            cloud=cloud,
+            observe_duration=observe_duration,
+        )
         simulator = OnlineSimulator(
-            scenario, objective, observation, count, cloud, observe_duration
+            OnlineScenario(traces), objective.validate_coefficients(), observation_options
         )
         super().__init__(simulator, render_mode)
 
@@ -105,12 +127,12 @@ class OnlineEnv(SimulatorEnv):
     @property
     def slot(self) -> int:
         """The current slot."""
-        return int(self.simulator.require_reset().state.slot[0])
+        return self.simulator.get_slot(0)
 
     @property
     def current_user(self) -> int:
         """The row of the user that the next step decides for."""
-        return int(self.simulator.require_reset().state.counters[0, CURRENT_USER])
+        return self.simulator.get_current_user(0)
 
 
 class OnlineVectorEnv(SimulatorVectorEnv):
@@ -121,4 +143,4 @@ class OnlineVectorEnv(SimulatorVectorEnv):
     @property
     def traces(self) -> list[Trace]:
         """The trace of each env."""
-        return list(self.simulator.require_reset().problems)
+        return list(self.get_attr("trace"))

@@ -2,25 +2,22 @@
 
 from enum import IntEnum
 
-from eua_gym.core.candidates import DISTANCE_COST
-
-N_SHARED_FIELDS = DISTANCE_COST + 1
-
 
 class OnlineCandidateField(IntEnum):
     """Columns 14 and up of obs["candidates"]. Columns 0 to 13 are those of CandidateField.
 
-    All depend only on the past. "Other" servers are the user's other feasible, active ones.
+    All depend only on the past. "Other" servers are the user's other feasible, active rows. A
+    lead is the saturated difference of two saturated values, and 0 without another server.
     """
 
     USER_COUNT = 14  #: users on the server
     USER_COUNT_LEAD = 15  #: the same, minus the largest such count of the other servers
-    OTHER_ROOM = 16  #: the largest LARGE_COUNT of the other servers
+    OTHER_ROOM = 16  #: the largest LARGE_COUNT of the other servers; -0.5 without one
     COVERAGE_RATE = 17  #: its share of all arrivals so far that it covered; 1 is typical
     DEMAND_RATE = 18  #: the same, with each arrival divided by its number of servers
-    RECENT_DEMAND = 19  #: recent arrivals, divided likewise, relative to its capacity
+    RECENT_DEMAND = 19  #: the users that recent arrivals predict, relative to those that fit
     RECENT_EXCLUSIVE = 20  #: recent decisions for which it was feasible and no other was active
-    IDLE_AGE = 21  #: slots since its latest assignment
+    IDLE_AGE = 21  #: slots since its latest assignment, or since slot 0
     DWELL_TIME = 22  #: slots until the user leaves its range, at the current velocity
     DWELL_LEAD = 23  #: the same, minus the longest dwell time of the other servers
     RELATIVE_COST = 24  #: its cost relative to the mean server's; 1 is average
@@ -32,10 +29,10 @@ class OnlineCandidateField(IntEnum):
 class OnlineContextField(IntEnum):
     """Elements of obs["context"] in the online envs."""
 
-    TIME_LEFT = 0  #: slots until the horizon, relative to the stay; 2 if there is none
+    TIME_LEFT = 0  #: slots until the horizon, relative to half the mean stay; 2 if there is none
     USER_SIZE = 1  #: demand relative to the mean so far; 1 is average
     MIGRATION_COST = 2  #: the cost of assigning the user now, relative to a user-slot's value
-    FEASIBLE_COUNT = 3  #: the number of feasible servers
+    FEASIBLE_COUNT = 3  #: the number of feasible rows
     ACTIVE_FEASIBLE_COUNT = 4  #: the number of those that are active
     SERVERS_USED = 5  #: the share of active servers
     UTILIZATION = 6  #: the current utilization
@@ -44,16 +41,3 @@ class OnlineContextField(IntEnum):
     PRESENT_USERS = 9  #: users present, per server
     SERVED_SHARE = 10  #: the share of them that are served
     SPEED = 11  #: the user's speed relative to the mean radius
-
-
-# Kernels index with plain integers.
-(
-    USER_COUNT, USER_COUNT_LEAD, OTHER_ROOM, COVERAGE_RATE, DEMAND_RATE, RECENT_DEMAND,
-    RECENT_EXCLUSIVE, IDLE_AGE, DWELL_TIME, DWELL_LEAD, RELATIVE_COST, BUSY_TIME, EXTENSION_COST,
-    EXTENSION_LEAD,
-) = map(int, OnlineCandidateField)  # fmt: skip
-(
-    TIME_LEFT, USER_SIZE, MIGRATION_COST, FEASIBLE_COUNT, ACTIVE_FEASIBLE_COUNT, SERVERS_USED,
-    UTILIZATION, ARRIVAL_TREND, STAY, PRESENT_USERS, SERVED_SHARE, SPEED,
-) = map(int, OnlineContextField)  # fmt: skip
-N_FIELDS = N_SHARED_FIELDS + len(OnlineCandidateField)

@@ -1,19 +1,21 @@
 """Generates traces: arrival times, durations and random-waypoint paths."""
 
 import math
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from edgegym.jit import jit
 from edgegym.rng import random_int, random_uniform
 from edgegym.validation import check_count, check_number, check_positive
-from eua_gym.core.instance import Instance
+from eua_gym.core.instance import DEMAND_OFFSET, Instance
 from eua_gym.core.trace import MAX_SLOTS, MAX_WAYPOINTS, Paths, Trace
 from eua_gym.generators.uniform import UniformUserGenerator
 
 DEFAULT_SPEED_RANGE = (7.0, 21.0)
 MIN_TARGETS = 256
+MIN_LEG_SLOTS = 0.01
+MAX_WAYPOINTS_PER_LEG = 3
 
 
 @jit
@@ -27,21 +29,23 @@ def _sample_waypoints(
     max_speed: float,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the fields of Paths. Users head for random rows of targets (n, 2 or more)."""
-    indptr, waypoints = np.zeros(len(users) + 1, np.int64), np.empty((4 * len(users), 3))
+    indptr = np.zeros(len(users) + 1, np.int64)
+    waypoints = np.empty((4 * len(users), 3))
     count = 0
     for user in range(len(users)):
         speed = min_speed + (max_speed - min_speed) * random_uniform(key, user, 0)
-        time, x, y, leg = float(arrivals[user]), users[user, 0], users[user, 1], 0
-        while (
-            speed > 0
-            and count <= MAX_WAYPOINTS
-            and (leg == 0 or time < arrivals[user] + durations[user])
-        ):
+        departure = arrivals[user] + durations[user]
+        time = float(arrivals[user])
+        x = users[user, 0]
+        y = users[user, 1]
+        leg = 0
+        while time < departure and count <= MAX_WAYPOINTS:
             leg += 1
             target = random_int(key, user, leg, len(targets))
-            dx, dy = targets[target, 0] - x, targets[target, 1] - y
-            length = max(math.sqrt(dx * dx + dy * dy) / speed, 0.01)
-            if count + 3 > len(waypoints):
+            dx = targets[target, 0] - x
+            dy = targets[target, 1] - y
+            length = max(math.sqrt(dx * dx + dy * dy) / speed, MIN_LEG_SLOTS)
+            if count + MAX_WAYPOINTS_PER_LEG > len(waypoints):
                 waypoints = np.concatenate((waypoints, np.empty_like(waypoints)))
             # The path starts one slot early, so that the velocity is known on arrival.
             for elapsed in (-1.0, 0.0, length):
@@ -50,7 +54,9 @@ def _sample_waypoints(
                     waypoints[count, 1] = x + dx * elapsed / length
                     waypoints[count, 2] = y + dy * elapsed / length
                     count += 1
-            time, x, y = time + length, x + dx, y + dy
+            time += length
+            x += dx
+            y += dy
         indptr[user + 1] = count
     return indptr, waypoints[:count]
 
@@ -71,13 +77,13 @@ class TraceGenerator:
 
     def __init__(
         self,
-        servers: Any = None,
+        servers: ArrayLike | None = None,
         n_users: int = 2000,
         n_slots: int = 240,
         mean_duration: float = 60,
         speed_range: tuple[float, float] | None = None,
         amplitude: float = 0.6,
-        server_costs: Any = None,
+        server_costs: ArrayLike | None = None,
     ) -> None:
         check_count("n_users", n_users)
         check_count("n_slots", n_slots, 1, MAX_SLOTS)
@@ -90,27 +96,29 @@ class TraceGenerator:
             check_number("speed_range[1]", speed_range[1], speed_range[0])
         # The sampled positions also serve as waypoints, so there must be enough of them.
         self.positions = UniformUserGenerator(servers, max(n_users, MIN_TARGETS), server_costs)
-        self.servers, self.demand_levels = self.positions.servers, self.positions.demand_levels
-        self.n_users, self.n_slots = n_users, n_slots
-        self.mean_duration, self.speed_range = mean_duration, speed_range
+        self.servers = self.positions.servers
+        self.demand_levels = self.positions.demand_levels
+        self.n_users = n_users
+        self.n_slots = n_slots
+        self.mean_duration = mean_duration
+        self.speed_range = speed_range
         density = 1 + amplitude * np.sin(2 * np.pi * np.arange(n_slots) / n_slots)
         self.arrival_probabilities = density / density.sum()
 
     def __call__(self, rng: np.random.Generator) -> Trace:
-        sampled, count = self.positions(rng), self.n_users
-        users = sampled.users[:count].copy()
-        users[:, 2:] = self.demand_levels.take(rng.integers(3, size=count), axis=0)
-        arrivals = np.arange(self.n_slots).repeat(
-            rng.multinomial(count, self.arrival_probabilities)
-        )
-        durations = np.minimum(
-            rng.geometric(1 / self.mean_duration, count), self.n_slots - arrivals
-        )
-        # A trace never uses the instance's coverage.
-        instance = Instance.from_validated_arrays(users, self.servers, None, sampled.server_costs)  # type: ignore[arg-type]
+        sampled = self.positions(rng)
+        users = sampled.users[: self.n_users].copy()
+        levels = rng.integers(len(self.demand_levels), size=self.n_users)
+        users[:, DEMAND_OFFSET:] = self.demand_levels.take(levels, axis=0)
+        arrival_counts = rng.multinomial(self.n_users, self.arrival_probabilities)
+        arrivals = np.arange(self.n_slots).repeat(arrival_counts)
+        durations = rng.geometric(1 / self.mean_duration, self.n_users)
+        durations = np.minimum(durations, self.n_slots - arrivals)
+        instance = Instance.from_validated_arrays(users, self.servers, None, sampled.server_costs)
         paths = None
         if self.speed_range is not None:
-            key, (low, high) = int(rng.integers(2**62)), map(float, self.speed_range)
+            key = int(rng.integers(2**62))
+            low, high = map(float, self.speed_range)
             paths = Paths(
                 *_sample_waypoints(key, users, sampled.users, arrivals, durations, low, high)
             )

@@ -1,52 +1,31 @@
 """The simulator of the online problem."""
 
-from dataclasses import asdict, dataclass
-from typing import Any
+from collections.abc import Callable, Mapping
 
 import numpy as np
 from gymnasium import spaces
 
-from edgegym.jit import jit
-from edgegym.validation import MAX_VALUE, check_choice, check_number
-from eua_gym.core.candidates import write_server_sizes
+from edgegym.jit import Kernel, jit
+from edgegym.rendering import Viewer
+from edgegym.structs import Array
+from edgegym.validation import MAX_VALUE
+from eua_gym.core.candidates import N_SHARED_FIELDS, write_server_sizes
 from eua_gym.core.instance import CAPACITY_OFFSET, DEMAND_OFFSET, RADIUS_COLUMN, Instance
 from eua_gym.core.trace import MAX_SLOTS, Trace
+from eua_gym.observation import Bounds, ObservationConfig
 from eua_gym.online import kernels
-from eua_gym.online import state as columns
-from eua_gym.online.features import N_FIELDS, OnlineContextField
-from eua_gym.online.scenario import OnlineScenario
-from eua_gym.online.state import INFO_NAMES, OnlineData, OnlineSettings, OnlineState
+from eua_gym.online.features import OnlineCandidateField, OnlineContextField
+from eua_gym.online.objective import OnlineObjective
+from eua_gym.online.state import InfoField, OnlineData, OnlineSettings, OnlineState
+from eua_gym.protocols import Decision
 from eua_gym.simulator import BatchedSimulator
 
 MAX_RECORDED_REWARDS = 500_000_000
 
 
-@dataclass(frozen=True)
-class OnlineObjective:
-    """The coefficients of the score. OnlineEnv documents them."""
-
-    server_cost: float
-    user_value: float
-    migration_cost: float
-    distance_cost: float
-    rejection_cost: float
-    experience_weight: float
-    utilization_weight: float
-
-    def __post_init__(self) -> None:
-        for name, value in asdict(self).items():
-            check_number(name, value)
-
-    def get_server_costs(self, trace: Trace) -> np.ndarray:
-        """Return the (n_servers,) costs per active slot."""
-        costs = trace.server_costs
-        return np.full(trace.n_servers, float(self.server_cost)) if costs is None else costs
-
-
 @jit
-def _write_server_sizes(data: OnlineData, index: int, n_servers: int) -> int:
-    sizes = data.servers[index, :, columns.SERVER_SIZE]
-    return write_server_sizes(data.capacities[index, :n_servers], sizes)
+def _write_server_sizes(capacities: np.ndarray, sizes: np.ndarray) -> int:
+    return write_server_sizes(capacities, sizes)
 
 
 def _sort_slots(slots: np.ndarray, n_slots: int) -> np.ndarray:
@@ -54,51 +33,53 @@ def _sort_slots(slots: np.ndarray, n_slots: int) -> np.ndarray:
     return slots.astype(np.min_scalar_type(n_slots)).argsort(kind="stable")
 
 
-class OnlineSimulator(BatchedSimulator):
-    """One step is one decision. OnlineEnv documents the arguments."""
+class OnlineSimulator(BatchedSimulator[Trace, OnlineData, OnlineState]):
+    """One step is one decision."""
 
-    problem_type, problem_name = Trace, "trace"
-    data_type, state_type, info_names = OnlineData, OnlineState, INFO_NAMES
-    scene_path = "eua_gym.rendering:MapScene"
+    problem_type = Trace
+    data_type = OnlineData
+    state_type = OnlineState
+    problem_name = "trace"
+    info_names = tuple(field.name.lower() for field in InfoField)
+    candidate_sizes = (N_SHARED_FIELDS + len(OnlineCandidateField), len(OnlineContextField))
+    credit_fields = ("slot", "candidate_servers")
+    default_test_size = 100
+    test_batch_size = 50
+    has_time = True
 
-    def __init__(
-        self,
-        scenario: OnlineScenario,
-        objective: OnlineObjective,
-        observation: str,
-        max_candidates: int,
-        cloud: str,
-        observe_duration: bool,
-    ) -> None:
-        super().__init__(scenario, observation, max_candidates, cloud)
-        check_choice("observe_duration", observe_duration, (False, True))
-        self.objective = objective
-        coefficients: Any = {
-            k: float(v) for k, v in asdict(objective).items() if k != "server_cost"
+    objective: OnlineObjective
+
+    def get_observation_defaults(self, options: ObservationConfig) -> ObservationConfig:
+        return ObservationConfig(cloud="always", observe_duration=False)
+
+    def _create_additional_spaces(self, problem: Trace, bounds: Bounds) -> dict[str, spaces.Space]:
+        fields: dict[str, spaces.Space] = {
+            "time": spaces.Box(0, MAX_SLOTS, (2,), np.float32),
+            "velocity": spaces.Box(-2 * MAX_VALUE, 2 * MAX_VALUE, (2,), np.float32),
         }
-        self.settings = OnlineSettings(
-            **coefficients,
-            observe_candidates=int(observation == "candidates"),
-            observe_duration=int(observe_duration),
-            cloud_is_last_resort=int(cloud == "last_resort"),
-        )
-        if observation == "candidates":
-            fields = self._create_candidate_spaces(N_FIELDS, len(OnlineContextField))
-        else:
-            first = scenario.fixed_problem or scenario.sample(0)
-            fields = self._create_server_spaces(first, scenario.bounds)
-            fields["time"] = spaces.Box(0, MAX_SLOTS, (2,), np.float32)
-            fields["velocity"] = spaces.Box(-2 * MAX_VALUE, 2 * MAX_VALUE, (2,), np.float32)
-            if observe_duration:
-                fields["duration"] = spaces.Box(0, MAX_SLOTS, (1,), np.float32)
-        self.observation_space = spaces.Dict(fields)
+        if self.observation_config.observe_duration:
+            fields["duration"] = spaces.Box(0, MAX_SLOTS, (1,), np.float32)
+        return fields
 
-    def get_step_kernel(self) -> Any:
-        observe_candidates = self.settings.observe_candidates
-        return kernels.step_with_candidates if observe_candidates else kernels.step_with_servers
+    def get_step_kernel(self) -> Kernel:
+        if self.observation_config.has_candidates:
+            return kernels.step_with_candidates
+        return kernels.step_with_servers
+
+    def create_settings(self) -> OnlineSettings:
+        config = self.observation_config
+        return OnlineSettings(
+            objective=self.objective,
+            observe_candidates=int(config.has_candidates),
+            observe_duration=int(bool(config.observe_duration)),
+            cloud_is_last_resort=int(config.cloud == "last_resort"),
+            samples=int(self.rollout.samples),
+            skip_forced_steps=int(self.rollout.skip_forced_steps),
+            record_credit=int(self.rollout.record_credit),
+        )
 
     def _get_sizes(self, problem: Trace) -> dict[str, int]:
-        recorded_slots = problem.n_slots if self.settings.record_server_rewards else 1
+        recorded_slots = problem.n_slots if self.rollout.record_credit else 1
         if self.num_envs * recorded_slots * problem.n_servers > MAX_RECORDED_REWARDS:
             raise ValueError(
                 f"local credit on {problem!r} requires more than {MAX_RECORDED_REWARDS:,} values; "
@@ -117,59 +98,126 @@ class OnlineSimulator(BatchedSimulator):
         }
 
     def _load_problem(self, data: OnlineData, index: int, problem: Trace) -> None:
-        n_users, n_servers, n_resources = problem.n_users, problem.n_servers, problem.n_resources
-        grid, paths, costs = problem.grid, problem.paths, self.objective.get_server_costs(problem)
-        departures = problem.arrivals + problem.durations
-        if n_resources < data.demands.shape[2]:
-            data.demands[index] = data.capacities[index] = 0
-        data.positions[index, :n_users] = problem.users[:, :DEMAND_OFFSET]
-        data.demands[index, :n_users, :n_resources] = problem.users[:, DEMAND_OFFSET:]
-        data.sessions[index, :n_users, columns.ARRIVAL] = problem.arrivals
-        data.sessions[index, :n_users, columns.DEPARTURE] = departures
-        data.arrival_order[index, :n_users] = _sort_slots(problem.arrivals, problem.n_slots)
-        data.departure_order[index, :n_users] = _sort_slots(departures, problem.n_slots)
-        data.waypoint_indptr[index, : n_users + 1] = paths.indptr if paths else 0
-        if paths:
-            data.waypoints[index, : len(paths.waypoints)] = paths.waypoints
-        data.servers[index, :n_servers, :CAPACITY_OFFSET] = problem.servers[:, :CAPACITY_OFFSET]
-        data.servers[index, :n_servers, columns.SERVER_COST] = costs
-        data.capacities[index, :n_servers, :n_resources] = problem.servers[:, CAPACITY_OFFSET:]
-        data.bucket_indptr[index, : len(grid.indptr)] = grid.indptr
-        data.bucket_servers[index, : len(grid.servers)] = grid.servers
-        data.counts[index] = (
-            *(n_users, n_servers, _write_server_sizes(data, index, n_servers), problem.n_slots),
-            *(problem.horizon is not None, paths is not None, len(grid.indptr) - 1),
-        )
-        mean_radius = problem.servers[:, RADIUS_COLUMN].mean() or 1
-        data.coefficients[index] = (
-            grid.cell_size,
-            problem.durations.sum(),
-            costs.mean() or 1,
-            mean_radius,
-        )
+        if problem.n_resources < data.demands.shape[2]:
+            data.demands[index] = 0
+            data.capacities[index] = 0
+        _load_sessions(data, index, problem)
+        _load_servers(data, index, problem)
+        costs = self.objective.get_server_costs(problem)
+        data.user_values[index, : problem.n_users] = self.objective.get_user_values(problem)
+        data.server_costs[index, : problem.n_servers] = costs
+        data.mean_server_cost[index] = costs.mean() or 1
+
+    def get_slot(self, env_index: int) -> int:
+        return int(self.require_reset().state.slot[env_index])
+
+    def get_current_user(self, env_index: int) -> int:
+        return int(self.require_reset().state.current_user[env_index])
+
+    def get_decision(self, env_index: int) -> Decision:
+        return Decision(self.get_current_user(env_index), self.get_slot(env_index))
 
     def get_allocation(self, env_index: int) -> np.ndarray:
-        allocation = self.state.allocation[env_index, : self.get_problem(env_index).n_users]
-        return self.backend.to_numpy(allocation).astype(np.int64)
+        n_users = self.get_problem(env_index).n_users
+        return self.backend.to_numpy(self.state.allocation[env_index, :n_users]).astype(np.int64)
 
-    def get_frame(self, env_index: int) -> tuple[Any, ...]:
-        trace, slot, to_numpy = (
-            self.get_problem(env_index),
-            int(self.state.slot[env_index]),
-            self.backend.to_numpy,
-        )
-        counters = to_numpy(self.state.counters[env_index])
-        pending = to_numpy(self.state.pending_users[env_index])
-        pending = pending[counters[columns.PENDING_CURSOR] : counters[columns.PENDING_COUNT]]
-        present = np.flatnonzero(
-            (trace.arrivals <= slot) & (slot < trace.arrivals + trace.durations)
-        )
+    def get_attribute_getters(self) -> dict[str, Callable[[int], object]]:
+        getters = {"slot": self.get_slot, "current_user": self.get_current_user}
+        return super().get_attribute_getters() | getters
+
+    def get_fractions(self) -> tuple[str, ...]:
+        shares = ("allocated", "servers_used")
+        return (*shares, "reward") if self.objective.user_value == 1 else shares
+
+    def describe_foresight(self) -> list[str]:
+        return ["reads durations"] if self.observation_config.observe_duration else []
+
+    def find_local_credit_obstacle(self) -> str | None:
+        return None if self.observation_config.has_candidates else 'observation="candidates"'
+
+    def compute_local_returns(self, discount: float) -> Array:
+        """A position is a slot and a server. It sums the servers whose ranges overlap that one."""
+        returns = self.backend.copy_array(self.state.server_rewards)
+        _, n_slots, n_servers = returns.shape
+        for slot in range(n_slots - 2, -1, -1):
+            returns[:, slot] += discount * returns[:, slot + 1]
+        problem_count = len(self.problems)
+        overlaps = np.zeros((problem_count, n_servers, n_servers), np.float32)
+        for index, trace in self.problems.items():
+            overlaps[index, : trace.n_servers, : trace.n_servers] = _find_overlaps(trace.servers)
+        sums = returns.reshape(problem_count, -1, n_servers) @ self.backend.from_numpy(overlaps)
+        return sums.reshape(problem_count, self.rollout.samples, -1)
+
+    def gather_credit(self, table: Array, decisions: Mapping[str, Array]) -> Array:
+        """A decision gets the mean over its legal servers."""
+        n_servers = self.sizes["servers"]
+        is_legal = decisions["action_mask"][:, :-1]
+        offsets = decisions["env_indices"] * table.shape[1] + decisions["slot"] * n_servers
+        values = table.ravel()[offsets[:, None] + decisions["candidate_servers"] * is_legal]
+        return (values * is_legal).sum(1) / is_legal.sum(1)
+
+    def render_frame(self, viewer: Viewer, env_index: int) -> np.ndarray | None:
+        from eua_gym.rendering import MapScene
+
+        trace = self.get_problem(env_index)
+        slot = self.get_slot(env_index)
+        state = OnlineState._make(self.backend.to_numpy(array[env_index]) for array in self.state)
+        pending = state.pending_users[state.decided_count : state.pending_count]
+        is_present = (trace.arrivals <= slot) & (slot < trace.arrivals + trace.durations)
+        present = np.flatnonzero(is_present)
         users = trace.users[present]
-        users[:, :2] = to_numpy(self.state.motion[env_index])[present, :2]
-        snapshot = Instance.from_validated_arrays(users, trace.servers, None)  # type: ignore[arg-type]
+        users[:, :DEMAND_OFFSET] = state.positions[present]
+        snapshot = Instance.from_validated_arrays(users, trace.servers, None)
         title = (
-            f"slot {slot:,} of {trace.n_slots:,}   {counters[columns.SERVED_COUNT]:,} of "
-            f"{len(present):,} users served on {counters[columns.ACTIVE_COUNT]:,} servers   "
-            f"score so far {float(self.state.info[env_index, columns.INFO_REWARD]):.3f}"
+            f"slot {slot:,} of {trace.n_slots:,}   {int(state.served_count):,} of "
+            f"{len(present):,} users served on {int(state.active_count):,} servers   "
+            f"score so far {state.info[InfoField.REWARD]:.3f}"
         )
-        return self.get_allocation(env_index)[present], title, np.isin(present, pending), snapshot
+        allocation = state.allocation[present].astype(np.int64)
+        is_pending = np.isin(present, pending)
+        return viewer.render_frame(MapScene, trace, allocation, title, is_pending, snapshot)
+
+
+def _load_sessions(data: OnlineData, index: int, trace: Trace) -> None:
+    users = slice(trace.n_users)
+    departures = trace.arrivals + trace.durations
+    data.n_users[index] = trace.n_users
+    data.n_slots[index] = trace.n_slots
+    data.user_slot_count[index] = trace.durations.sum()
+    data.has_horizon[index] = trace.horizon is not None
+    data.is_mobile[index] = trace.paths is not None
+    data.positions[index, users] = trace.users[:, :DEMAND_OFFSET]
+    data.demands[index, users, : trace.n_resources] = trace.users[:, DEMAND_OFFSET:]
+    data.arrivals[index, users] = trace.arrivals
+    data.departures[index, users] = departures
+    data.arrival_order[index, users] = _sort_slots(trace.arrivals, trace.n_slots)
+    data.departure_order[index, users] = _sort_slots(departures, trace.n_slots)
+    if trace.paths is None:
+        data.waypoint_indptr[index] = 0
+        return
+    indptr, waypoints = trace.paths
+    data.waypoint_indptr[index, : len(indptr)] = indptr
+    data.waypoint_times[index, : len(waypoints)] = waypoints[:, 0]
+    data.waypoints[index, : len(waypoints)] = waypoints[:, 1:]
+
+
+def _load_servers(data: OnlineData, index: int, trace: Trace) -> None:
+    servers = slice(trace.n_servers)
+    data.n_servers[index] = trace.n_servers
+    data.mean_radius[index] = trace.servers[:, RADIUS_COLUMN].mean() or 1
+    data.servers[index, servers] = trace.servers[:, :CAPACITY_OFFSET]
+    data.capacities[index, servers, : trace.n_resources] = trace.servers[:, CAPACITY_OFFSET:]
+    data.n_provided_resources[index] = _write_server_sizes(
+        data.capacities[index, servers], data.server_sizes[index]
+    )
+    grid = trace.grid
+    data.cell_size[index] = grid.cell_size
+    data.n_buckets[index] = len(grid.indptr) - 1
+    data.bucket_indptr[index, : len(grid.indptr)] = grid.indptr
+    data.bucket_servers[index, : len(grid.servers)] = grid.servers
+
+
+def _find_overlaps(servers: np.ndarray) -> np.ndarray:
+    """Return (m, m) bools: whether the ranges of two of servers (m, 3 + R) overlap."""
+    x, y, radii = servers[:, :CAPACITY_OFFSET].T
+    return np.hypot(x[:, None] - x, y[:, None] - y) <= radii[:, None] + radii

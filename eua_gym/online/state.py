@@ -1,75 +1,71 @@
 """The arrays of the online simulator. User axes are in the trace's row order."""
 
+from enum import IntEnum
 from typing import Annotated, NamedTuple
 
 from edgegym.structs import Array
+from eua_gym.online.objective import OnlineObjective
 
-INFO_NAMES = (
-    *("reward", "allocated", "servers_used"),
-    *("rejected_arrivals", "migrations_per_user", "mean_distance"),
-)
-INFO_REWARD, INFO_ALLOCATED, INFO_SERVERS_USED, INFO_REJECTED, INFO_MIGRATIONS, INFO_DISTANCE = (
-    range(6)
-)
-# Columns of OnlineData.counts, .coefficients, .sessions and .servers (after x, y and radius).
-N_USERS, N_SERVERS, N_PROVIDED_RESOURCES, N_SLOTS, HAS_HORIZON, IS_MOBILE, N_BUCKETS = range(7)
-CELL_SIZE, USER_SLOT_COUNT, MEAN_SERVER_COST, MEAN_RADIUS = range(4)
-ARRIVAL, DEPARTURE = range(2)
-SERVER_COST, SERVER_SIZE = 3, 4
-# Columns of OnlineState.counters. Those with _SUM accumulate over the scored slots.
-(
-    CURRENT_USER, ARRIVED_COUNT, DEPARTED_COUNT, LISTED_COUNT, PENDING_CURSOR, PENDING_COUNT,
-    SERVED_COUNT, ACTIVE_COUNT, SLOT_ARRIVALS, MIGRATION_COUNT, OBSERVED_ARRIVALS, COVERING_COUNT,
-    CANDIDATE_COUNT, PRESENT_SUM, SERVED_SUM, ACTIVE_SUM,
-) = range(16)  # fmt: skip
-# Columns of OnlineState.sums.
-ACTIVE_COST, DISTANCE, DISTANCE_SUM, RECENT_ARRIVALS = range(4)
-# Columns of OnlineState.motion, and of .server_statistics.
-X, Y, VELOCITY_X, VELOCITY_Y, SERVER_DISTANCE = range(5)
-(
-    LAST_DEPARTURE, LAST_ASSIGNMENT, DISTANCE_TOTAL, COVERED_ARRIVALS, SHARED_ARRIVALS,
-    RECENT_SHARED_DEMAND, RECENT_EXCLUSIVE_COUNT,
-) = range(7)  # fmt: skip
-SERVED_DEMAND, ACTIVE_CAPACITY = range(2)  # Rows of OnlineState.totals.
+
+class InfoField(IntEnum):
+    """Columns of OnlineState.info, which an env converts in one call."""
+
+    REWARD = 0
+    ALLOCATED = 1
+    SERVERS_USED = 2
+    REJECTED_ARRIVALS = 3
+    MIGRATIONS_PER_USER = 4
+    MEAN_DISTANCE = 5
 
 
 class OnlineSettings(NamedTuple):
-    """Scalar options of the kernels. OnlineEnv documents the floats."""
+    """Scalar options of the kernels. All integers but samples are flags."""
 
-    user_value: float
-    migration_cost: float
-    distance_cost: float
-    rejection_cost: float
-    experience_weight: float
-    utilization_weight: float
+    objective: OnlineObjective
     observe_candidates: int
     observe_duration: int
     cloud_is_last_resort: int
-    samples: int = 1  # Envs per problem.
-    skip_forced_steps: int = 0  # Play every step that has one legal action, for training.
-    record_server_rewards: int = 0  # Fill server_rewards, for local credit.
+    samples: int
+    skip_forced_steps: int
+    record_credit: int
 
 
 class OnlineData(NamedTuple):
-    """The loaded traces, padded to a common size."""
+    """The loaded traces and the objective's terms for them, padded to a common size."""
 
-    counts: Annotated[Array, "int64[problems, 7]"]
-    coefficients: Annotated[Array, "float64[problems, 4]"]
+    n_users: Annotated[Array, "int64[problems]"]
+    n_slots: Annotated[Array, "int64[problems]"]
+    user_slot_count: Annotated[Array, "float64[problems]"]
+    has_horizon: Annotated[Array, "bool[problems]"]
+    is_mobile: Annotated[Array, "bool[problems]"]
     positions: Annotated[Array, "float64[problems, users, 2]"]
     demands: Annotated[Array, "float64[problems, users, R]"]
-    sessions: Annotated[Array, "int32[problems, users, 2]"]
+    arrivals: Annotated[Array, "int32[problems, users]"]
+    departures: Annotated[Array, "int32[problems, users]"]  # The first slot without the user.
     arrival_order: Annotated[Array, "int32[problems, users]"]
     departure_order: Annotated[Array, "int32[problems, users]"]
     waypoint_indptr: Annotated[Array, "int32[problems, user_bounds]"]
-    waypoints: Annotated[Array, "float64[problems, waypoints, 3]"]
-    servers: Annotated[Array, "float64[problems, servers, 5]"]
+    waypoint_times: Annotated[Array, "float64[problems, waypoints]"]
+    waypoints: Annotated[Array, "float64[problems, waypoints, 2]"]
+
+    n_servers: Annotated[Array, "int64[problems]"]
+    n_provided_resources: Annotated[Array, "int64[problems]"]
+    mean_radius: Annotated[Array, "float64[problems]"]  # Positive.
+    servers: Annotated[Array, "float64[problems, servers, 3]"]  # x, y and radius.
+    server_sizes: Annotated[Array, "float64[problems, servers]"]
     capacities: Annotated[Array, "float64[problems, servers, R]"]
+    cell_size: Annotated[Array, "float64[problems]"]  # This and the next three are the Grid.
+    n_buckets: Annotated[Array, "int64[problems]"]
     bucket_indptr: Annotated[Array, "int32[problems, bucket_bounds]"]
     bucket_servers: Annotated[Array, "int32[problems, bucket_entries]"]
 
+    user_values: Annotated[Array, "float64[problems, users]"]
+    server_costs: Annotated[Array, "float64[problems, servers]"]
+    mean_server_cost: Annotated[Array, "float64[problems]"]  # Positive.
+
 
 class OnlineState(NamedTuple):
-    """The running episodes. A buffer that is not in use has axes of length 1."""
+    """The running episodes. A buffer that is not in use has one row."""
 
     actions: Annotated[Array, "int64[envs]"]
     rewards: Annotated[Array, "float64[envs]"]
@@ -77,31 +73,71 @@ class OnlineState(NamedTuple):
     illegal_actions: Annotated[Array, "int64[envs]"]
     info: Annotated[Array, "float64[envs, 6]"]
 
+    # The current slot and its decisions.
     slot: Annotated[Array, "int64[envs]"]
-    counters: Annotated[Array, "int64[envs, 16]"]
-    sums: Annotated[Array, "float64[envs, 4]"]
-    allocation: Annotated[Array, "int32[envs, users]"]
-    motion: Annotated[Array, "float64[envs, users, 5]"]
-    waypoint_cursors: Annotated[Array, "int32[envs, users]"]
+    current_user: Annotated[Array, "int64[envs]"]
+    arrived_count: Annotated[Array, "int64[envs]"]
+    departed_count: Annotated[Array, "int64[envs]"]
+    slot_arrival_count: Annotated[Array, "int64[envs]"]
+    listed_count: Annotated[Array, "int64[envs]"]
     listed_users: Annotated[Array, "int32[envs, users]"]  # The present ones, if users move.
+    pending_count: Annotated[Array, "int64[envs]"]
+    decided_count: Annotated[Array, "int64[envs]"]
     pending_users: Annotated[Array, "int32[envs, users]"]  # Those with a decision in this slot.
+    covering_count: Annotated[Array, "int64[envs]"]
+    covering_servers: Annotated[Array, "int32[envs, server_bounds]"]  # Of the current user.
+
+    # Users.
+    allocation: Annotated[Array, "int32[envs, users]"]
+    positions: Annotated[Array, "float64[envs, users, 2]"]
+    velocities: Annotated[Array, "float64[envs, users, 2]"]
+    user_distances: Annotated[Array, "float64[envs, users]"]  # To the user's server.
+    waypoint_cursors: Annotated[Array, "int32[envs, users]"]
+
+    # Servers. The values and distances are sums over their users.
     load: Annotated[Array, "float64[envs, servers, R]"]
     user_counts: Annotated[Array, "int32[envs, servers]"]
-    totals: Annotated[Array, "float64[envs, 2, R]"]
-    server_statistics: Annotated[Array, "float64[envs, servers, 7]"]
+    last_departures: Annotated[Array, "int32[envs, servers]"]  # Of its users since activation.
+    last_assignments: Annotated[Array, "int32[envs, servers]"]
+    server_values: Annotated[Array, "float64[envs, servers]"]  # These three need record_credit.
+    server_distances: Annotated[Array, "float64[envs, servers]"]
     server_rewards: Annotated[Array, "float32[envs, recorded_slots, servers]"]
-    covering_servers: Annotated[Array, "int32[envs, server_bounds]"]
-    scratch_servers: Annotated[Array, "int32[envs, server_bounds]"]
+
+    # Sums over the served users and the active servers.
+    served_count: Annotated[Array, "int64[envs]"]
+    served_value: Annotated[Array, "float64[envs]"]
+    served_distance: Annotated[Array, "float64[envs]"]
+    served_demand: Annotated[Array, "float64[envs, R]"]
+    active_count: Annotated[Array, "int64[envs]"]
+    active_cost: Annotated[Array, "float64[envs]"]
+    active_capacity: Annotated[Array, "float64[envs, R]"]
+
+    # Sums over the episode so far.
+    migration_count: Annotated[Array, "int64[envs]"]
+    present_user_slots: Annotated[Array, "int64[envs]"]
+    served_user_slots: Annotated[Array, "int64[envs]"]
+    active_server_slots: Annotated[Array, "int64[envs]"]
+    distance_sum: Annotated[Array, "float64[envs]"]
+
+    # The history in the candidate observation. A "recent" sum decays in each slot.
+    observed_arrivals: Annotated[Array, "int64[envs]"]
+    recent_arrivals: Annotated[Array, "float64[envs]"]
+    covered_arrivals: Annotated[Array, "float64[envs, servers]"]
+    shared_arrivals: Annotated[Array, "float64[envs, servers]"]
+    recent_shared_demands: Annotated[Array, "float64[envs, servers]"]
+    recent_exclusive_counts: Annotated[Array, "float64[envs, servers]"]
     references: Annotated[Array, "float64[envs, 2, R]"]
     inverse_references: Annotated[Array, "float64[envs, 2, R]"]
-    candidate_keys: Annotated[Array, "float64[envs, candidates]"]
+    candidate_count: Annotated[Array, "int64[envs]"]  # The rows of `candidates` that are written.
+    feasible_count: Annotated[Array, "int64[envs]"]  # The selected servers that are feasible.
+    candidate_distances: Annotated[Array, "float64[envs, candidates]"]
     candidate_servers: Annotated[Array, "int32[envs, candidates]"]
 
     action_mask: Annotated[Array, "int8[envs, actions]"]
-    candidates: Annotated[Array, "float32[envs, candidates, features]"]
-    context: Annotated[Array, "float32[envs, 12]"]
-    user: Annotated[Array, "float32[envs, user_columns]"]
-    servers: Annotated[Array, "float32[envs, observed_servers, server_columns]"]
+    candidates: Annotated[Array, "float32[envs, candidates, FEATURES]"]
+    context: Annotated[Array, "float32[envs, CONTEXT]"]
+    user: Annotated[Array, "float32[envs, USER_COLUMNS]"]
+    servers: Annotated[Array, "float32[envs, observed_servers, SERVER_COLUMNS]"]
     time: Annotated[Array, "float32[envs, 2]"]
     velocity: Annotated[Array, "float32[envs, 2]"]
     duration: Annotated[Array, "float32[envs, 1]"]

@@ -1,16 +1,14 @@
 """EUA-v0 and EUA-Melbourne-v0."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from edgegym.validation import reject_options
-from eua_gym.core.candidates import DEFAULT_MAX_CANDIDATES
 from eua_gym.core.instance import Instance
-from eua_gym.core.objectives import Objective, resolve_objective
+from eua_gym.core.objectives import Objective
 from eua_gym.env import SimulatorEnv
-from eua_gym.generators.scenario import InstanceGenerator, Scenario
+from eua_gym.generators.scenario import InstanceGenerator, Scenario, TableSource
+from eua_gym.observation import ObservationConfig
 from eua_gym.static.simulator import StaticSimulator
 from eua_gym.vector import SimulatorVectorEnv
 
@@ -34,13 +32,14 @@ class EUAEnv(SimulatorEnv):
             is the paper's R.
         utilization_weight: The weight of utilization in R. The default is 0.5.
         reward: "terminal" pays the objective at the last step; "dense" pays each step's change.
-        observation: "servers" for the table of all servers, or "candidates" for the features of
-            the servers that cover the user.
+        observation: "servers" (the default) for the table of all servers, or "candidates" for the
+            features of the servers that cover the user.
         max_candidates: K, the rows of the candidate observation. The default is 16.
         cloud: "always" keeps the cloud legal; "last_resort" masks it while a server fits. The
             default is "last_resort" with candidates and the paper's R, else "always".
-        mask: "feasible" masks full servers; "coverage" leaves them legal, as the paper does.
-        order: "ascending" by the sum of demands, or "arrival".
+        mask: "feasible" (the default) masks full servers; "coverage" leaves them legal, as the
+            paper does.
+        order: "ascending" (the default) by the sum of demands, or "arrival".
         observe_users: Whether to add all users to the "servers" observation.
         render_mode: None, "rgb_array" or "human".
     """
@@ -54,8 +53,8 @@ class EUAEnv(SimulatorEnv):
         n_users: int | None = None,
         server_fraction: float | None = None,
         capacity_mean: float | None = None,
-        servers: Any = None,
-        users: Any = None,
+        servers: TableSource | None = None,
+        users: TableSource | None = None,
         instance: Instance | None = None,
         generator: InstanceGenerator | None = None,
         radius: float | None = None,
@@ -64,16 +63,14 @@ class EUAEnv(SimulatorEnv):
         objective: Objective | None = None,
         utilization_weight: float | None = None,
         reward: str = "terminal",
-        observation: str = "servers",
+        observation: str | None = None,
         max_candidates: int | None = None,
         cloud: str | None = None,
-        mask: str = "feasible",
-        order: str = "ascending",
-        observe_users: bool = False,
+        mask: str | None = None,
+        order: str | None = None,
+        observe_users: bool | None = None,
         render_mode: str | None = None,
     ) -> None:
-        if observation == "servers":
-            reject_options('with observation="servers"', max_candidates=max_candidates)
         scenario = Scenario(
             city,
             n_users=n_users,
@@ -87,16 +84,16 @@ class EUAEnv(SimulatorEnv):
             capacity=capacity,
             demand=demand,
         )
+        observation_options = ObservationConfig(
+            observation=observation,
+            max_candidates=max_candidates,
+            cloud=cloud,
+            mask=mask,
+            order=order,
+            observe_users=observe_users,
+        )
         simulator = StaticSimulator(
-            scenario,
-            resolve_objective(objective, utilization_weight),
-            observation,
-            DEFAULT_MAX_CANDIDATES if max_candidates is None else max_candidates,
-            cloud,
-            reward,
-            mask,
-            order,
-            observe_users,
+            scenario, observation_options, objective, utilization_weight, reward
         )
         super().__init__(simulator, render_mode)
 
@@ -108,7 +105,7 @@ class EUAEnv(SimulatorEnv):
     @property
     def order(self) -> np.ndarray:
         """(n_users,) the row of instance.users that each step allocates."""
-        return self.simulator.compute_order(self.instance)
+        return self.simulator.get_order(0)
 
 
 class EUAVectorEnv(SimulatorVectorEnv):
@@ -119,4 +116,4 @@ class EUAVectorEnv(SimulatorVectorEnv):
     @property
     def instances(self) -> list[Instance]:
         """The instance of each env."""
-        return list(self.simulator.require_reset().problems)
+        return list(self.get_attr("instance"))

@@ -1,100 +1,114 @@
 """The simulator of the static problem."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 
+from edgegym.jit import Kernel
+from edgegym.rendering import Viewer
+from edgegym.structs import Array
+from edgegym.threads import map_in_threads
 from edgegym.validation import check_choice
 from eua_gym.core import rules
+from eua_gym.core.actions import RESET, SKIP
 from eua_gym.core.candidates import CandidateField, ContextField
-from eua_gym.core.instance import RADIUS_COLUMN, Instance
+from eua_gym.core.instance import DEMAND_OFFSET, Instance
 from eua_gym.core.objectives import (
     CompiledObjective,
     Objective,
     ObjectiveTerms,
     UtilizationObjective,
     call_scalar_function,
+    resolve_objective,
 )
+from eua_gym.core.score import score
 from eua_gym.generators.scenario import Scenario
-from eua_gym.simulator import RESET, SKIP, BatchedSimulator, create_box
+from eua_gym.observation import Bounds, ObservationConfig
+from eua_gym.protocols import Decision
+from eua_gym.simulator import BatchedSimulator
 from eua_gym.static import kernels
+from eua_gym.static.credit import compute_local_rewards
 from eua_gym.static.loading import load_instance, load_pair_features
-from eua_gym.static.state import (
-    INFO_NAMES,
-    INFO_REWARD,
-    PAIR_LATER_DEMAND,
-    StaticData,
-    StaticSettings,
-    StaticState,
-)
+from eua_gym.static.state import InfoField, PairField, StaticData, StaticSettings, StaticState
 
 
-class StaticSimulator(BatchedSimulator):
+class StaticSimulator(BatchedSimulator[Instance, StaticData, StaticState]):
     """One step allocates one user. EUAEnv documents the arguments."""
 
-    problem_type, problem_name = Instance, "instance"
-    data_type, state_type, info_names = StaticData, StaticState, INFO_NAMES
-    scene_path = "eua_gym.rendering:MapScene"
+    problem_type = Instance
+    data_type = StaticData
+    state_type = StaticState
+    problem_name = "instance"
+    info_names = tuple(field.name.lower() for field in InfoField)
+    candidate_sizes = (len(CandidateField), len(ContextField))
+    credit_fields = ("step_index",)
+    default_test_size = 1000
+    test_batch_size = 250
+    has_time = False
+
+    scenario: Scenario
+    objective: Objective
 
     def __init__(
         self,
         scenario: Scenario,
-        objective: Objective,
-        observation: str,
-        max_candidates: int,
-        cloud: str | None,
-        reward: str,
-        mask: str,
-        order: str,
-        observe_users: bool,
+        observation_options: ObservationConfig,
+        objective: Objective | None = None,
+        utilization_weight: float | None = None,
+        reward: str = "terminal",
     ) -> None:
-        observe_candidates = observation == "candidates"
-        if cloud is None:
-            is_default_objective = isinstance(objective, UtilizationObjective)
-            cloud = "last_resort" if observe_candidates and is_default_objective else "always"
-        super().__init__(scenario, observation, max_candidates, cloud)
         check_choice("reward", reward, ("terminal", "dense"))
-        check_choice("mask", mask, ("feasible", "coverage"))
-        check_choice("order", order, ("ascending", "arrival"))
-        check_choice("observe_users", observe_users, (False, True))
-        if observe_users and observe_candidates:
-            raise ValueError('observe_users=True requires observation="servers"')
-        self.objective, self.order = objective, order
+        self.has_dense_reward = reward == "dense"
+        self.is_objective_explicit = objective is not None
+        objective = resolve_objective(objective, utilization_weight)
         self.is_objective_compiled = isinstance(objective, CompiledObjective)
-        self.settings = StaticSettings(
-            observe_candidates=int(observe_candidates),
-            observe_users=int(observe_users),
-            dense_reward=int(reward == "dense"),
-            check_capacity=int(mask == "feasible"),
-            cloud_is_last_resort=int(cloud == "last_resort"),
-            hide_later_users=int(order == "arrival"),
+        super().__init__(scenario, objective, observation_options)
+
+    def get_observation_defaults(self, options: ObservationConfig) -> ObservationConfig:
+        if options.observe_users and options.has_candidates:
+            raise ValueError('observe_users=True requires observation="servers"')
+        masks_cloud = options.has_candidates and isinstance(self.objective, UtilizationObjective)
+        return ObservationConfig(
+            cloud="last_resort" if masks_cloud else "always",
+            mask="feasible",
+            order="ascending",
+            observe_users=False,
+            observe_objective=self.is_objective_compiled,
         )
-        if observe_candidates:
-            fields = self._create_candidate_spaces(len(CandidateField), len(ContextField))
-        else:
-            fields = self._create_fields_for_servers()
-        self.observation_space = spaces.Dict(fields)
 
-    def _create_fields_for_servers(self) -> dict[str, spaces.Space]:
-        first = self.scenario.sample(0)
-        bounds = self.scenario.compute_bounds() if self.scenario.has_fixed_servers else None
-        fields = self._create_server_spaces(first, bounds)
-        if self.settings.observe_users:
-            low, high = (np.delete(bound, RADIUS_COLUMN) for bound in self._bounds)
-            fields["users"] = create_box(np.append(low, 0), np.append(high, 1), first.n_users)
-        self._observed_user_count = first.n_users
-        return fields
+    def _create_additional_spaces(
+        self, problem: Instance, bounds: Bounds
+    ) -> dict[str, spaces.Space]:
+        if not self.observation_config.observe_users:
+            return {}
+        self._observed_user_count = problem.n_users
+        return {"users": bounds.drop_radius().append_flag().create_box(problem.n_users)}
 
-    def get_step_kernel(self) -> Any:
-        observe_candidates = self.settings.observe_candidates
-        return kernels.step_with_candidates if observe_candidates else kernels.step_with_servers
+    def get_step_kernel(self) -> Kernel:
+        if self.observation_config.has_candidates:
+            return kernels.step_with_candidates
+        return kernels.step_with_servers
 
-    def _find_incompatibility(self, problem: Instance, check_bounds: bool) -> str | None:
-        if self.settings.observe_users and problem.n_users != self._observed_user_count:
+    def create_settings(self) -> StaticSettings:
+        config = self.observation_config
+        return StaticSettings(
+            observe_candidates=int(config.has_candidates),
+            observe_users=int(bool(config.observe_users)),
+            observe_objective=int(bool(config.observe_objective)),
+            observe_later_users=int(config.order == "ascending"),
+            dense_reward=int(self.has_dense_reward),
+            check_capacity=int(config.mask == "feasible"),
+            cloud_is_last_resort=int(config.cloud == "last_resort"),
+            samples=int(self.rollout.samples),
+            skip_forced_steps=int(self.rollout.skip_forced_steps),
+        )
+
+    def find_incompatibility(self, problem: Instance, check_bounds: bool = True) -> str | None:
+        if self.observation_config.observe_users and problem.n_users != self._observed_user_count:
             return f"it has {problem.n_users} users, not {self._observed_user_count}"
-        return super()._find_incompatibility(problem, check_bounds)
+        return super().find_incompatibility(problem, check_bounds)
 
     def _get_sizes(self, problem: Instance) -> dict[str, int]:
         return {
@@ -105,29 +119,37 @@ class StaticSimulator(BatchedSimulator):
             "R": problem.n_resources,
         }
 
-    def _get_observation_sizes(self, sizes: dict[str, int]) -> dict[str, int]:
-        observe_candidates = self.settings.observe_candidates
+    def _get_observation_sizes(self, sizes: Mapping[str, int]) -> dict[str, int]:
+        config = self.observation_config
         return super()._get_observation_sizes(sizes) | {
-            "pair_features": PAIR_LATER_DEMAND + 1 if observe_candidates else 1,
-            "observed_users": sizes["users"] if self.settings.observe_users else 1,
-            "user_table_columns": sizes["R"] + 3,
+            "PAIR_FEATURES": len(PairField) if config.has_candidates else 1,
+            "observed_users": sizes["users"] if config.observe_users else 1,
+            "USER_TABLE_COLUMNS": DEMAND_OFFSET + sizes["R"] + 1,
         }
-
-    def compute_order(self, instance: Instance) -> np.ndarray:
-        """Return the (n_users,) row of instance.users that each step allocates."""
-        if self.order == "ascending":
-            return instance.compute_ascending_order()
-        return np.arange(instance.n_users)
 
     def _load_problem(self, data: StaticData, index: int, problem: Instance) -> None:
         if isinstance(self.objective, CompiledObjective):
             terms = self.objective.get_terms(problem)
-        else:
+        else:  # step adds the function's values.
             terms = ObjectiveTerms(np.zeros(problem.n_users), np.zeros(problem.n_servers), 0.0, 0.0)
-        order = self.compute_order(problem)
-        load_instance(data, index, problem.users, problem.servers, *problem.coverage, order, terms)
-        if self.settings.observe_candidates:
-            load_pair_features(data, index, not self.settings.hide_later_users)
+        is_ascending = self.observation_config.order == "ascending"
+        order = problem.compute_ascending_order() if is_ascending else np.arange(problem.n_users)
+        indptr, server_indices = problem.coverage
+        load_instance(
+            self.host_pointer,
+            index,
+            problem.users,
+            problem.servers,
+            indptr,
+            server_indices,
+            order,
+            terms.user_values,
+        )
+        data.server_costs[index, : problem.n_servers] = terms.server_costs
+        data.distance_cost[index] = terms.distance_cost
+        data.utilization_weight[index] = terms.utilization_weight
+        if self.observation_config.has_candidates:
+            load_pair_features(self.host_pointer, index, is_ascending)
 
     def get_episode_length(self, problem: Instance) -> int:
         return problem.n_users
@@ -137,43 +159,106 @@ class StaticSimulator(BatchedSimulator):
             self.launch_step()
             return
         # The kernel's own objective is 0, so the function's values are added on the host.
-        state, to_numpy = self.state, self.backend.to_numpy
-        actions, returns = to_numpy(state.actions), to_numpy(state.info)[:, INFO_REWARD].copy()
-        is_stepping = (actions != SKIP) & (actions != RESET) & ~self.get_terminated()
+        state = self.state
+        to_numpy = self.backend.to_numpy
+        actions = to_numpy(state.actions)
+        returns = to_numpy(state.info)[:, InfoField.REWARD].copy()
         returns[actions == RESET] = 0
+        is_stepping = (actions != SKIP) & (actions != RESET) & ~to_numpy(state.terminated)
         self.launch_step()
-        is_due = is_stepping & (self.get_terminated() | bool(self.settings.dense_reward))
+        is_due = is_stepping & (to_numpy(state.terminated) | self.has_dense_reward)
         new_returns = returns.copy()
-        new_returns[is_due] = self.evaluate_objective(np.flatnonzero(is_due).tolist())
+        new_returns[is_due] = self._evaluate_objective(np.flatnonzero(is_due).tolist())
         state.rewards[:] = self.backend.from_numpy(new_returns - returns)
-        state.info[:, INFO_REWARD] = self.backend.from_numpy(new_returns)
+        state.info[:, int(InfoField.REWARD)] = self.backend.from_numpy(new_returns)
 
     def compute_returns(self) -> np.ndarray:
         if self.is_objective_compiled:
             return super().compute_returns()
-        return np.array(self.evaluate_objective(range(self.num_envs)))
+        return np.array(self._evaluate_objective(range(self.num_envs)))
 
-    def evaluate_objective(self, env_indices: Sequence[int]) -> list[float]:
+    def _evaluate_objective(self, env_indices: Sequence[int]) -> list[float]:
         """Call the objective function on the current allocation of each of env_indices."""
         return [
             call_scalar_function(self.objective, self.get_problem(env), self.get_allocation(env))
             for env in env_indices
         ]
 
+    def measure_allocation(self, instance: Instance, allocation: ArrayLike) -> dict[str, float]:
+        """Return compute_metrics of an episode that ends in allocation (n_users,), unplayed."""
+        if type(self.objective) is UtilizationObjective:
+            return vars(score(instance, allocation, self.objective.utilization_weight))
+        metrics = vars(score(instance, allocation))
+        reward = call_scalar_function(self.objective, instance, np.asarray(allocation))
+        return metrics | {"reward": reward}
+
+    def get_order(self, env_index: int) -> np.ndarray:
+        """Return the (n_users,) row of instance.users that each step allocates."""
+        n_users = self.get_problem(env_index).n_users
+        index = env_index // self.rollout.samples
+        return self._host_data.user_rows[index, :n_users].astype(np.int64)
+
+    def get_decision(self, env_index: int) -> Decision:
+        step = int(self.state.step_index[env_index])
+        return Decision(int(self._host_data.user_rows[env_index // self.rollout.samples, step]), 0)
+
     def get_allocation(self, env_index: int) -> np.ndarray:
-        instance, step_count = self.get_problem(env_index), int(self.state.step_index[env_index])
-        allocation = np.full(instance.n_users, rules.CLOUD)
+        order = self.get_order(env_index)
+        step_count = int(self.state.step_index[env_index])
         servers = self.backend.to_numpy(self.state.allocation[env_index, :step_count])
-        allocation[self.compute_order(instance)[:step_count]] = servers
+        allocation = np.full(len(order), rules.CLOUD)
+        allocation[order[:step_count]] = servers
         return allocation
 
-    def get_frame(self, env_index: int) -> tuple[Any, ...]:
+    def get_attribute_getters(self) -> dict[str, Callable[[int], object]]:
+        return super().get_attribute_getters() | {"order": self.get_order}
+
+    def get_fractions(self) -> tuple[str, ...]:
+        shares = ("allocated", "servers_used", "utilization")
+        return (*shares, "reward") if isinstance(self.objective, UtilizationObjective) else shares
+
+    def describe_foresight(self) -> list[str]:
+        config = self.observation_config
+        sees_later_users = config.order == "ascending" or config.observe_users
+        return ["sees whole instance"] if sees_later_users else []
+
+    def find_local_credit_obstacle(self) -> str | None:
+        return None if self.is_objective_compiled else "a LinearObjective or the paper's R"
+
+    def compute_local_returns(self, discount: float) -> np.ndarray:
+        """A position is a step."""
+        objective = self.objective
+        assert isinstance(objective, CompiledObjective)
+        samples = self.rollout.samples
+        returns = self.compute_returns().reshape(-1, samples)
+        servers = self.backend.to_numpy(self.state.allocation).reshape(len(returns), samples, -1)
+        table = np.zeros(servers.shape)
+
+        def write_credit(index: int) -> None:
+            order = self.get_order(index * samples)
+            allocations = np.empty((samples, len(order)), np.int64)
+            allocations[:, order] = servers[index, :, : len(order)]
+            credit = compute_local_rewards(
+                objective, self.problems[index], order, allocations, returns[index]
+            )
+            table[index, :, : len(order)] = credit[:, : len(order)]
+
+        map_in_threads(write_credit, len(returns))
+        return table
+
+    def gather_credit(self, table: Array, decisions: Mapping[str, Array]) -> Array:
+        return table[decisions["env_indices"], decisions["step_index"]]
+
+    def render_frame(self, viewer: Viewer, env_index: int) -> np.ndarray | None:
+        from eua_gym.rendering import MapScene
+
         instance = self.get_problem(env_index)
         is_pending = np.zeros(instance.n_users, bool)
-        is_pending[self.compute_order(instance)[int(self.state.step_index[env_index]) :]] = True
+        is_pending[self.get_order(env_index)[int(self.state.step_index[env_index]) :]] = True
         allocated, servers_used, utilization, reward = self.state.info[env_index].tolist()
         title = (
             f"allocated {allocated:.1%}   servers {servers_used:.1%}   "
             f"utilization {utilization:.1%}   reward {reward:.3f}"
         )
-        return self.get_allocation(env_index), title, is_pending
+        allocation = self.get_allocation(env_index)
+        return viewer.render_frame(MapScene, instance, allocation, title, is_pending)

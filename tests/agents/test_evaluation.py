@@ -79,7 +79,8 @@ def test_evaluate_resumes_after_interrupt(tmp_path):
     agents.evaluate([InterruptingAgent()], resume_dir=tmp_path, capacity_mean=20, **options)
     assert InterruptingAgent.calls == 12 + 15
     resumed = agents.evaluate([InterruptingAgent()], resume_dir=tmp_path, **options)
-    assert InterruptingAgent.calls == 12 + 15 + 5 and not list(tmp_path.iterdir())
+    # Each of the two saved chunks is checked on its first instance, and one chunk remains.
+    assert InterruptingAgent.calls == 12 + 15 + 2 + 5 and not list(tmp_path.iterdir())
     in_parallel = agents.evaluate(["mcf"], jobs=2, **options)
     assert resumed.rows["reward"].tolist() == in_parallel.rows["reward"].tolist()
 

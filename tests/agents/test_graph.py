@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 import torch
+from agents.reinforce.credit import compute_local_rewards
 
 import agents
 from agents.graph import sparse
 from agents.graph.config import GraphTraining
 from agents.graph.model import GraphModelConfig, GraphPolicy
-from agents.reinforce.credit import compute_local_rewards
 from agents.reinforce.policy import PolicyAgent
 from benchmarks.oracles.eua import compute_reward, make_small_instance
 from eua_gym import CLOUD, Instance, Scenario, UtilizationObjective, score

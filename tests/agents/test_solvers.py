@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import agents
-from agents.registry import HEURISTICS
+from agents.heuristics.table import STATIC_HEURISTICS
 from agents.reproduce.published import TABLE_3
 from agents.solvers import milp_model
 from benchmarks.oracles import eua as oracle
@@ -170,7 +170,9 @@ def test_agents_take_any_number_of_resources(n_resources):
 def test_search_never_ends_below_a_heuristic(objective):
     search = agents.load("search", objective=objective, steps=2000)
     for instance in map(RandomCityGenerator(), np.random.default_rng(0).spawn(30)):
-        best = max(objective(instance, agents.load(name).allocate(instance)) for name in HEURISTICS)
+        best = max(
+            objective(instance, agents.load(name).allocate(instance)) for name in STATIC_HEURISTICS
+        )
         assert objective(instance, search.allocate(instance)) >= best
 
 

@@ -12,6 +12,7 @@ from agents.ippo.inputs import compute_inputs
 from agents.mlp import MLPPolicy
 from agents.reinforce.rollout import RolloutWorker, sample_actions
 from eua_gym import LinearObjective, RandomCityGenerator
+from eua_gym.protocols import RolloutConfig
 from station_gym import StationVectorEnv
 from station_gym.kernels import step_envs
 
@@ -106,7 +107,9 @@ def test_steps_never_wait_for_the_host_within_an_episode(device):
 def test_training_steps_run_on_the_meta_device():
     meta, env = torch.device("meta"), gymnasium.make("EUA-v0", observation="candidates").unwrapped
     worker = RolloutWorker(
-        MLPPolicy(env.observation_space).to(meta), env.simulator.replicate(4, meta, 2), meta
+        MLPPolicy(env.observation_space).to(meta),
+        env.simulator.replicate(4, meta, RolloutConfig(samples=2)),
+        meta,
     )
     worker.start_episodes([env.scenario.sample(0)] * 2, np.arange(4), ("step_index",))
     assert worker.step_block() == len(worker.block["actions"])
@@ -130,7 +133,7 @@ def get_kernel_and_arguments(name):
         return env.simulator.get_step_kernel(), (
             env.simulator.data,
             env.simulator.state,
-            env.simulator.settings,
+            env.simulator.create_settings(),
         )
     return {
         "sampler": (

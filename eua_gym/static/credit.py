@@ -31,7 +31,8 @@ def _compute_server_rewards(
             if server != rules.CLOUD:
                 gain = values[user] - (0 if is_active[server] else costs[server])
                 if distance_cost:
-                    x, y = users[user, 0], users[user, 1]
+                    x = users[user, 0]
+                    y = users[user, 1]
                     squared = rules.compute_squared_distance(servers, server, x, y)
                     gain -= distance_cost * np.sqrt(squared)
                 rewards[server, episode] += gain
@@ -58,6 +59,14 @@ def _add_union(
     return count
 
 
+@inline
+def _add_rows(total: np.ndarray, table: np.ndarray, rows: np.ndarray, count: int) -> None:
+    """Add the first count of rows (n,) of table (n_servers, width) to total (width,)."""
+    for index in range(count):
+        for column in range(len(total)):
+            total[column] += table[rows[index], column]
+
+
 @jit
 def _sum_neighborhoods(
     server_rewards: np.ndarray,
@@ -66,28 +75,33 @@ def _sum_neighborhoods(
     server_indptr: np.ndarray,
     user_indices: np.ndarray,
 ) -> np.ndarray:
-    """Return (n_users + n_servers, n_episodes) sums of server_rewards over each neighborhood."""
-    (n_servers, n_episodes), n_users = server_rewards.shape, len(indptr) - 1
-    sums = np.zeros((n_users + n_servers, n_episodes))
-    marks, members = np.full(n_servers, -1), np.empty(n_servers + 1, np.int32)
-    neighbor_indptr, neighbors = np.zeros(n_servers + 1, np.int64), np.empty(0, np.int32)
-    for node in range(n_users + n_servers - 1, -1, -1):  # Servers first: users need their rows.
-        if node >= n_users:
-            server = n_servers - 1 - (node - n_users)
-            rows = user_indices[server_indptr[server] : server_indptr[server + 1]]
-            count = _add_union(rows, indptr, server_indices, marks, node, members)
-            first, row = neighbor_indptr[server], n_users + server
-            if first + count > len(neighbors):
-                neighbors = np.concatenate((neighbors, np.empty(first + count, np.int32)))
-            for index in range(count):
-                neighbors[first + index] = members[index]
-            neighbor_indptr[server + 1] = first + count
-        else:
-            rows, row = server_indices[indptr[node] : indptr[node + 1]], node
-            count = _add_union(rows, neighbor_indptr, neighbors, marks, node, members)
+    """Return (n_users + n_servers, n_episodes) sums of server_rewards over each neighborhood.
+
+    server_rewards is (n_servers, n_episodes). The other arguments are a Coverage and its transpose.
+    """
+    n_servers = len(server_rewards)
+    n_users = len(indptr) - 1
+    sums = np.zeros((n_users + n_servers, server_rewards.shape[1]))
+    marks = np.full(n_servers, -1)
+    members = np.empty(n_servers + 1, np.int32)
+    # The servers' neighborhoods, as a CSR matrix.
+    neighbor_indptr = np.zeros(n_servers + 1, np.int64)
+    neighbors = np.empty(0, np.int32)
+    for server in range(n_servers):
+        row = n_users + server
+        users = user_indices[server_indptr[server] : server_indptr[server + 1]]
+        count = _add_union(users, indptr, server_indices, marks, row, members)
+        _add_rows(sums[row], server_rewards, members, count)
+        first = neighbor_indptr[server]
+        if first + count > len(neighbors):
+            neighbors = np.concatenate((neighbors, np.empty(first + count, np.int32)))
         for index in range(count):
-            for episode in range(n_episodes):
-                sums[row, episode] += server_rewards[members[index], episode]
+            neighbors[first + index] = members[index]
+        neighbor_indptr[server + 1] = first + count
+    for user in range(n_users):
+        servers = server_indices[indptr[user] : indptr[user + 1]]
+        count = _add_union(servers, neighbor_indptr, neighbors, marks, user, members)
+        _add_rows(sums[user], server_rewards, members, count)
     return sums
 
 

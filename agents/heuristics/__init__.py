@@ -1,0 +1,1 @@
+"""One-pass heuristics for every EUA problem. table.py defines them all."""

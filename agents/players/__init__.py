@@ -1,0 +1,1 @@
+"""A player is an agent bound to the problem and the objective of the caller's env."""

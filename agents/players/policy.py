@@ -1,0 +1,215 @@
+"""Plays an agent that maps observations to actions."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from itertools import groupby
+
+import gymnasium
+import numpy as np
+from numpy.typing import ArrayLike
+
+from agents.players.base import (
+    ActionSelector,
+    Outcome,
+    Player,
+    Stopwatch,
+    check_action_space,
+    convert_to_action,
+)
+from edgegym.validation import validate_actions
+from eua_gym import Instance, Scenario
+from eua_gym.core.instance import check_instance
+from eua_gym.core.objectives import Objective
+from eua_gym.encoding import decode_server
+from eua_gym.env import SimulatorEnv
+from eua_gym.observation import ObservationConfig
+from eua_gym.protocols import Problem, RolloutConfig
+from eua_gym.simulator import Observation, Simulator
+from eua_gym.static.simulator import StaticSimulator
+
+
+class Policy(ABC):
+    """An agent that acts on observations. It supplies its observation options and nothing else."""
+
+    observation_config: ObservationConfig
+    is_batched = False  # Whether act takes a batch of episodes.
+    # Whether act obeys the mask and keeps no state, so that forced steps need not reach it.
+    is_stateless = False
+    illegal_actions = 0  # Over all episodes. Each one sent its user to the cloud.
+
+    @abstractmethod
+    def act(self, observation: Observation, action_mask: np.ndarray | None = None) -> ArrayLike:
+        """Return the action for an observation, or the (batch,) actions for a batch.
+
+        Args:
+            observation: As the env gives it.
+            action_mask: The bool mask, for an observation that a wrapper has removed it from.
+        """
+
+    @abstractmethod
+    def reset(self) -> None:
+        """Start an episode, or a batch of them."""
+
+    def get_default_objective(self) -> Objective | None:
+        """Return the objective that allocate shows the policy. None is the paper's R."""
+        return None
+
+    def create_player(self, simulator: Simulator) -> Player:
+        return PolicyPlayer(simulator, self)
+
+    def allocate(self, instance: Instance) -> np.ndarray:
+        """Return the (n_users,) server of each user; -1 is the cloud.
+
+        Args:
+            instance: The users and servers.
+        """
+        check_instance(instance)
+        simulator = StaticSimulator(
+            Scenario(instance=instance), self.observation_config, self.get_default_objective()
+        )
+        return run_episodes(simulator, self, [instance]).get_allocation(0)
+
+
+def _start_episodes(simulator: Simulator, policy: Policy, problems: Sequence[Problem]) -> Simulator:
+    rollout = RolloutConfig(skip_forced_steps=policy.is_stateless)
+    batch = simulator.replicate(len(problems), rollout=rollout)
+    batch.reset(problems)
+    return batch
+
+
+def run_episodes(simulator: Simulator, policy: Policy, problems: Sequence[Problem]) -> Simulator:
+    """Play problems to their ends in a replica of simulator, and return that replica.
+
+    The simulator must have the policy's observation. Only a batched policy takes several problems.
+    """
+    batch = _start_episodes(simulator, policy, problems)
+    state = batch.state
+    policy.reset()
+    while not state.terminated.all():
+        if policy.is_stateless:
+            state.actions[:] = policy.act(batch.buffers)
+        else:
+            rows = slice(None) if policy.is_batched else 0
+            observation = {key: array[rows].copy() for key, array in batch.buffers.items()}
+            state.actions[:] = _validate_actions(policy.act(observation), batch)
+        batch.launch_step()
+    policy.illegal_actions += int(state.illegal_actions.sum())
+    return batch
+
+
+def _validate_actions(actions: ArrayLike, simulator: Simulator) -> np.ndarray:
+    """Return actions as int64. They may have any shape with one element per env."""
+    count = simulator.num_envs
+    shape = np.shape(actions) if np.size(actions) == count else (count,)
+    return validate_actions(actions, shape, simulator.action_count - 1).ravel()
+
+
+class PolicyPlayer(Player):
+    """Gives a policy the observation of its training, for the env's problem and objective."""
+
+    def __init__(self, simulator: Simulator, policy: Policy) -> None:
+        super().__init__(simulator)
+        self.policy = policy
+        self._own_simulator = simulator.adapt_to_policy(policy.observation_config)
+
+    def describe_agent(self) -> list[str]:
+        return self._own_simulator.describe_foresight()
+
+    def _get_simulator_for(self, problem: Problem) -> Simulator:
+        if self._own_simulator.find_incompatibility(problem, check_bounds=False):
+            config = self.policy.observation_config
+            self._own_simulator = self.simulator.adapt_to_policy(config, problem)
+        return self._own_simulator
+
+    def warm_up(self, problem: Problem) -> None:
+        batch = _start_episodes(self._get_simulator_for(problem), self.policy, [problem])
+        if self.policy.is_stateless:
+            self.policy.act(batch.buffers)
+
+    def play_problems(self, problems: Sequence[Problem]) -> list[Outcome]:
+        if not self.policy.is_batched:
+            return [self._play_batch([problem])[0] for problem in problems]
+        groups = groupby(problems, self._get_observation_shape)
+        return [outcome for _, group in groups for outcome in self._play_batch(list(group))]
+
+    def _get_observation_shape(self, problem: Problem) -> tuple[int, ...]:
+        observes_users = self._own_simulator.observation_config.observe_users
+        return (*problem.servers.shape, len(problem.users) if observes_users else 0)
+
+    def _play_batch(self, problems: Sequence[Problem]) -> list[Outcome]:
+        with Stopwatch() as stopwatch:
+            batch = run_episodes(self._get_simulator_for(problems[0]), self.policy, problems)
+        illegal_counts = batch.state.illegal_actions.tolist()
+        return [
+            Outcome(
+                metrics | {"illegal_actions": illegal_counts[env]},
+                batch.get_allocation(env),
+                stopwatch.seconds / len(problems),
+            )
+            for env, metrics in enumerate(batch.compute_metrics())
+        ]
+
+    @contextmanager
+    def control_env(self, env: gymnasium.Env) -> Iterator[ActionSelector]:
+        """If the env has another observation than the policy, a replica supplies the policy's."""
+        base_env = env.unwrapped
+        assert isinstance(base_env, SimulatorEnv)
+        self.policy.reset()
+        if self._own_simulator.observation_config == self.simulator.observation_config:
+            yield partial(self._act_in_env, env)
+        else:
+            self._check_order()
+            base_env.replica_config = self.policy.observation_config
+            try:
+                yield partial(self._act_in_replica, env, base_env)
+            finally:
+                base_env.replica_config = None
+                base_env.replica = None
+        self.policy.illegal_actions += int(self.simulator.state.illegal_actions[0])
+
+    def _check_order(self) -> None:
+        order = self._own_simulator.observation_config.order
+        if order != self.simulator.observation_config.order:
+            raise ValueError(
+                f"the policy was trained with order={order!r}: pass that to the env, or the other "
+                "order to play in it regardless"
+            )
+
+    def _act_in_env(self, env: gymnasium.Env, observation: object) -> object:
+        mask = None
+        if not (isinstance(observation, Mapping) and "action_mask" in observation):
+            mask = env.get_wrapper_attr("action_masks")()
+        action = self.policy.act(observation, mask)  # type: ignore[arg-type]
+        if isinstance(env.action_space, gymnasium.spaces.Discrete) and np.size(action) == 1:
+            return np.asarray(action).item()
+        return action
+
+    def _act_in_replica(
+        self, env: gymnasium.Env, base_env: SimulatorEnv, observation: object
+    ) -> object:
+        replica = base_env.replica
+        assert replica is not None
+        if self._has_changed_values(observation):
+            kind = replica.observation_config.observation
+            if kind != self.simulator.observation_config.observation:
+                raise ValueError(
+                    "a wrapper changes an observation that the policy does not read: pass "
+                    f"observation={kind!r} to the env"
+                )
+            return self._act_in_env(env, observation)
+        check_action_space(env)
+        own_observation = {key: row.copy() for key, row in replica.first_env_buffers}
+        action = _validate_actions(self.policy.act(own_observation), replica).item()
+        if not replica.state.action_mask[0, action]:  # The env counts it too, if it can.
+            mask = self.simulator.state.action_mask[0]
+            return int(mask.argmin()) if not mask.all() else len(mask) - 1
+        return convert_to_action(self.simulator, decode_server(replica, action))
+
+    def _has_changed_values(self, observation: object) -> bool:
+        """Return whether a wrapper has changed an array of the env's own observation."""
+        return isinstance(observation, Mapping) and any(
+            key in observation and not np.array_equal(observation[key], row)
+            for key, row in self.simulator.first_env_buffers
+        )

@@ -1,0 +1,60 @@
+"""The options objective and utilization_weight, which the solvers share."""
+
+import copy
+from typing import ClassVar, Self
+
+from eua_gym.core.objectives import (
+    CompiledObjective,
+    Objective,
+    UtilizationObjective,
+    resolve_compiled_objective,
+)
+
+
+class ObjectiveSolver:
+    """Implements agents.protocols.Optimizer, apart from allocate.
+
+    Args:
+        objective: A LinearObjective; "reward" for the paper's R; "lexicographic" for the most
+            users, then the least rent; or None for the env's, and outside an env the default.
+        utilization_weight: The weight in R. The default is the env's, or 0.5.
+    """
+
+    name: ClassVar[str]
+    default_objective: ClassVar[str] = "reward"
+    objective: CompiledObjective | None
+
+    def __init__(self, objective: Objective | str | None, utilization_weight: float | None) -> None:
+        self._objective_option = objective
+        self._has_own_weight = utilization_weight is not None
+        if objective is None:
+            objective = self.default_objective
+        if objective == "lexicographic":
+            self.objective = None
+        elif objective == "reward":
+            self.objective = resolve_compiled_objective(self.name, None, utilization_weight)
+        elif isinstance(objective, str):
+            raise ValueError(
+                "objective must be 'reward', 'lexicographic' or a LinearObjective, got "
+                f"{objective!r}"
+            )
+        else:
+            self.objective = resolve_compiled_objective(self.name, objective, utilization_weight)
+
+    def adapt_to_objective(self, objective: Objective, is_explicit: bool) -> Self:
+        if self._has_own_weight or not isinstance(objective, CompiledObjective):
+            return self
+        if self._objective_option is None:
+            takes_objective = is_explicit or self.default_objective == "reward"
+        else:
+            is_reward = isinstance(objective, UtilizationObjective)
+            takes_objective = self._objective_option == "reward" and is_reward
+        if not takes_objective:
+            return self
+        solver = copy.copy(self)
+        solver.objective = objective
+        return solver
+
+    def check_objective(self, objective: Objective) -> None:
+        if self._objective_option is None and not self._has_own_weight:
+            resolve_compiled_objective(self.name, objective, None)
