@@ -43,10 +43,11 @@ def main(iterations: int = 40, num_envs: int = 64, n_users: int = 500, seed: int
             observation, reward, _, _, info = envs.step(row["action"].numpy())
             steps.append(row | {"reward": 20 * torch.from_numpy(reward).float()})
 
-        advantage, next_value = torch.zeros(num_envs), torch.zeros(num_envs)
-        for row in reversed(steps):  # GAE with a discount of 1 and λ = 0.98.
-            advantage = row["reward"] + next_value - row["value"] + 0.98 * advantage
-            row["advantage"], next_value = advantage, row["value"]
+        # Monte Carlo advantages (GAE with λ = 1), as the critic does not see the servers.
+        later_return = torch.zeros(num_envs)
+        for row in reversed(steps):
+            later_return = later_return + row["reward"]
+            row["advantage"] = later_return - row["value"]
         data = {key: torch.cat([row[key] for row in steps]) for key in steps[0]}
 
         for indices in torch.randperm(n_users * num_envs).chunk(8):
