@@ -2,7 +2,9 @@
 
 from edgegym import __version__
 
-project, release, copyright = "edgegym", __version__, "the edgegym authors"
+project = "edgegym"
+release = __version__
+copyright = "the edgegym authors"
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 html_theme = "furo"
 myst_heading_anchors = 3

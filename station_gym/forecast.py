@@ -16,24 +16,20 @@ def _sum_phase_loads(
     data: StationData, state: StationState, settings: StationSettings, env: int
 ) -> float:
     """Write the load that is due in each phase to phase_loads. Return the long-run mean load."""
-    clients = state.clients[env]
-    laxities = state.laxities[env]
-    rounds_left = state.rounds_left[env]
-    last_stations = state.last_stations[env]
-    bandwidths = state.bandwidths[env]
     phase_loads = state.phase_loads[env]
     horizon = state.forecast.shape[1]
     for index in range(len(phase_loads)):
         phase_loads[index] = 0.0
     load = 0.0
-    for slot in range(len(clients)):
-        if clients[slot] == NO_CLIENT or last_stations[slot] == IDLE:
+    for slot in range(state.clients.shape[1]):
+        if state.clients[env, slot] == NO_CLIENT or state.last_stations[env, slot] == IDLE:
             continue
-        bandwidth = bandwidths[slot]
-        laxity = laxities[slot]
+        bandwidth = state.bandwidths[env, slot]
+        laxity = state.laxities[env, slot]
+        rounds_left = state.rounds_left[env, slot]
         load += bandwidth / (settings.max_capacity * laxity)
-        if rounds_left[slot] <= horizon:
-            index = data.profile_offsets[min(laxity, horizon)] + rounds_left[slot] - 1
+        if rounds_left <= horizon:
+            index = data.profile_offsets[min(laxity, horizon)] + rounds_left - 1
             phase_loads[index] += bandwidth / settings.max_capacity
     return load
 

@@ -1,7 +1,4 @@
-"""The station step. It allocates nothing, and compiles for the CPU and for CUDA.
-
-Loops over slots select their env's rows first. Indexing by env at each access costs 15% of a step.
-"""
+"""The station step. It allocates nothing, and compiles for the CPU and for CUDA."""
 
 import math
 
@@ -10,7 +7,7 @@ import numpy as np
 from edgegym.jit import get_thread_count, get_thread_index, inline, jit_without_allocation
 from edgegym.rng import random_int, random_uniform
 from station_gym.forecast import compute_load_forecast
-from station_gym.observation import clear_observation, observe_clients
+from station_gym.observation import clear_observation, observe_client
 from station_gym.rules import step_round
 from station_gym.state import IDLE, NO_CLIENT, StationData, StationSettings, StationState
 from station_gym.traces import NEVER
@@ -41,53 +38,29 @@ def _sample_waypoint(data: StationData, state: StationState, env: int, slot: int
 
 
 @inline
-def _move_clients(data: StationData, state: StationState, env: int, speed: float) -> None:
+def _move_client(data: StationData, state: StationState, env: int, slot: int, speed: float) -> None:
     """Advance one round of random-waypoint movement, without pauses."""
-    clients = state.clients[env]
-    x = state.x[env]
-    y = state.y[env]
-    waypoint_x = state.waypoint_x[env]
-    waypoint_y = state.waypoint_y[env]
-    for slot in range(len(clients)):
-        if clients[slot] == NO_CLIENT:
-            continue
-        if x[slot] == waypoint_x[slot] and y[slot] == waypoint_y[slot]:
-            _sample_waypoint(data, state, env, slot)
-        dx = waypoint_x[slot] - x[slot]
-        dy = waypoint_y[slot] - y[slot]
-        distance = math.sqrt(dx * dx + dy * dy)
-        if distance <= speed:
-            x[slot] = waypoint_x[slot]
-            y[slot] = waypoint_y[slot]
-        else:
-            x[slot] += dx * (speed / distance)
-            y[slot] += dy * (speed / distance)
+    x = state.x[env, slot]
+    y = state.y[env, slot]
+    if x == state.waypoint_x[env, slot] and y == state.waypoint_y[env, slot]:
+        _sample_waypoint(data, state, env, slot)
+    dx = state.waypoint_x[env, slot] - x
+    dy = state.waypoint_y[env, slot] - y
+    distance = math.sqrt(dx * dx + dy * dy)
+    if distance <= speed:
+        state.x[env, slot] = state.waypoint_x[env, slot]
+        state.y[env, slot] = state.waypoint_y[env, slot]
+    else:
+        state.x[env, slot] = x + dx * (speed / distance)
+        state.y[env, slot] = y + dy * (speed / distance)
 
 
 @inline
-def _remove_clients(state: StationState, env: int, is_running: bool) -> bool:
-    """Apply this round's departures, and return whether there are any.
-
-    A departed client's other fields remain, for its last observation.
-    """
-    round_index = state.round_index[env]
-    clients = state.clients[env]
-    next_changes = state.next_changes[env]
-    departed = state.departed[env]
-    has_departures = False
-    for slot in range(len(clients)):
-        if departed[slot]:
-            departed[slot] = False
-            clear_observation(state.last_observations[env, slot], state.last_masks[env, slot])
-        if not is_running:
-            clients[slot] = NO_CLIENT
-            state.rewards[env, slot] = 0.0
-        elif next_changes[slot] == round_index and clients[slot] != NO_CLIENT:
-            clients[slot] = NO_CLIENT
-            departed[slot] = True
-            has_departures = True
-            state.log_departed_weight[env, round_index] += 1 / state.laxities[env, slot]
-    return has_departures
+def _remove_client(state: StationState, env: int, slot: int) -> None:
+    """Empty the slot. The client's other fields remain, for its last observation."""
+    state.clients[env, slot] = NO_CLIENT
+    state.departed[env, slot] = True
+    state.log_departed_weight[env, state.round_index[env]] += 1 / state.laxities[env, slot]
 
 
 @inline
@@ -115,47 +88,50 @@ def _admit_next_client(data: StationData, state: StationState, env: int, slot: i
 
 
 @inline
-def _admit_clients(data: StationData, state: StationState, env: int, is_running: bool) -> None:
-    """Apply this round's arrivals. Write is_occupied, and the empty slots' observations."""
-    round_index = state.round_index[env]
-    clients = state.clients[env]
-    next_changes = state.next_changes[env]
-    is_occupied = state.is_occupied[env]
-    for slot in range(len(clients)):
-        if is_running and next_changes[slot] == round_index:
-            _admit_next_client(data, state, env, slot)
-        is_occupied[slot] = clients[slot] != NO_CLIENT
-        if not is_occupied[slot]:
-            clear_observation(state.observations[env, slot], state.masks[env, slot])
-            state.masks[env, slot, IDLE] = 1
-
-
-@inline
 def step_env(data: StationData, state: StationState, settings: StationSettings, env: int) -> None:
     """Play env's current round, unless round_index is -1, and prepare the next one.
 
     After its last round, an env has only empty slots.
     """
+    n_slots = state.clients.shape[1]
     is_running = state.round_index[env] < data.last_rounds[env]
     if is_running and state.round_index[env] >= 0:
         if settings.can_share_channels:
             shuffle_order(state.packing_order[env], data.keys[env], state.round_index[env])
         step_round(data, state, settings, env)
     state.round_index[env] += is_running
-    if is_running and settings.speed > 0:
-        _move_clients(data, state, env, settings.speed)
-    has_departures = _remove_clients(state, env, is_running)
+    round_index = state.round_index[env]
+
+    for slot in range(n_slots):
+        if state.departed[env, slot]:
+            state.departed[env, slot] = False
+            clear_observation(state.last_observations[env, slot], state.last_masks[env, slot])
+        if not is_running:
+            state.clients[env, slot] = NO_CLIENT
+            state.rewards[env, slot] = 0.0
+        if state.clients[env, slot] == NO_CLIENT:
+            continue
+        if settings.speed > 0:
+            _move_client(data, state, env, slot, settings.speed)
+        if state.next_changes[env, slot] == round_index:
+            _remove_client(state, env, slot)
 
     # The forecast omits a client before its first upload, so arrivals can follow it.
     load = compute_load_forecast(data, state, settings, env)
-    if has_departures:
-        rows = state.last_observations[env]
-        masks = state.last_masks[env]
-        observe_clients(data, state, settings, env, load, state.departed[env], rows, masks)
-    _admit_clients(data, state, env, is_running)
-    rows = state.observations[env]
-    masks = state.masks[env]
-    observe_clients(data, state, settings, env, load, state.is_occupied[env], rows, masks)
+    for slot in range(n_slots):
+        if state.departed[env, slot]:
+            last_row = state.last_observations[env, slot]
+            last_mask = state.last_masks[env, slot]
+            observe_client(data, state, settings, env, slot, load, last_row, last_mask)
+        if is_running and state.next_changes[env, slot] == round_index:
+            _admit_next_client(data, state, env, slot)
+        row = state.observations[env, slot]
+        mask = state.masks[env, slot]
+        if state.clients[env, slot] == NO_CLIENT:
+            clear_observation(row, mask)
+            mask[IDLE] = 1
+        else:
+            observe_client(data, state, settings, env, slot, load, row, mask)
 
 
 @jit_without_allocation

@@ -91,27 +91,70 @@ def clear_observation(row: np.ndarray, mask: np.ndarray) -> None:
 
 
 @inline
-def _observe_stations(
-    stations: np.ndarray,
-    capacities: np.ndarray,
-    x: float,
-    y: float,
-    bandwidth: float,
-    last_station: int,
+def _get_past_channels(state: StationState, env: int, round_index: int) -> float:
+    return state.log_channels[env, round_index] if round_index >= 0 else 0.0
+
+
+@inline
+def _observe_loads(
+    data: StationData, state: StationState, env: int, slot: int, load: float, row: np.ndarray
+) -> None:
+    """Write the columns from LOAD to BETWEEN_MEAN."""
+    horizon = state.forecast.shape[1]
+    laxity = state.laxities[env, slot]
+    rounds_left = state.rounds_left[env, slot]
+    past_round = state.round_index[env] - laxity
+    now = data.profile_offsets[min(laxity, horizon)]
+    deadline = now + min(rounds_left, horizon) - 1
+    is_beyond_horizon = rounds_left > horizon
+    row[LOAD] = load
+    row[PAST_NOW] = _get_past_channels(state, env, past_round)
+    row[PAST_DEADLINE] = _get_past_channels(state, env, past_round + rounds_left - 1)
+    row[DUE_NOW] = state.forecast[env, 0]
+    row[NOW_PEAK] = state.phase_peaks[env, now]
+    row[NOW_MEAN] = state.phase_means[env, now]
+    row[DEADLINE_PEAK] = load if is_beyond_horizon else state.phase_peaks[env, deadline]
+    row[DEADLINE_MEAN] = load if is_beyond_horizon else state.phase_means[env, deadline]
+    row[BETWEEN_PEAK] = state.lowest_peaks[env, deadline]
+    row[BETWEEN_MEAN] = state.lowest_means[env, deadline]
+
+
+@inline
+def observe_client(
+    data: StationData,
+    state: StationState,
+    settings: StationSettings,
+    env: int,
+    slot: int,
+    load: float,
     row: np.ndarray,
     mask: np.ndarray,
-) -> tuple[int, float]:
-    """Write a client's columns for stations (m, 2) with capacities (m,), and their mask.
+) -> None:
+    """Write a client's observation row (16 + 2m,) and mask (m + 1,), and its nearest station.
 
-    Return the nearest legal station and its squared distance.
+    load is the forecast's long-run mean.
     """
-    n_stations = len(capacities)
+    n_stations = len(data.capacities)
+    rounds_left = state.rounds_left[env, slot]
+    last_station = state.last_stations[env, slot]
+    bandwidth = state.bandwidths[env, slot]
+    x = state.x[env, slot]
+    y = state.y[env, slot]
+    row[LAXITY] = state.laxities[env, slot]
+    row[LEFT] = rounds_left
+    row[BANDWIDTH] = bandwidth * (1 / settings.max_capacity)
+    row[X] = x
+    row[Y] = y
+    row[SLOT] = slot
+    _observe_loads(data, state, env, slot, load, row)
+
+    mask[IDLE] = rounds_left > 1
     min_squared_distance = math.inf
     nearest_station = 0
     for index in range(n_stations):
         station = index + 1
-        squared_distance = compute_squared_distance(x, y, stations, index)
-        is_legal = bandwidth <= capacities[index]
+        squared_distance = compute_squared_distance(x, y, data.stations[env], index)
+        is_legal = bandwidth <= data.capacities[index]
         row[N_FIELDS + index] = math.sqrt(np.float32(squared_distance))
         row[N_FIELDS + n_stations + index] = last_station == station
         mask[station] = is_legal
@@ -119,80 +162,8 @@ def _observe_stations(
         # This is arithmetic, because a branch would often be mispredicted.
         nearest_station += (station - nearest_station) * (squared_distance < min_squared_distance)
         min_squared_distance = min(min_squared_distance, squared_distance)
-    return nearest_station, min_squared_distance
-
-
-@inline
-def observe_clients(
-    data: StationData,
-    state: StationState,
-    settings: StationSettings,
-    env: int,
-    load: float,
-    is_selected: np.ndarray,
-    observations: np.ndarray,
-    masks: np.ndarray,
-) -> None:
-    """Write the rows of observations (n_slots, 16 + 2m) and masks (n_slots, m + 1).
-
-    is_selected (n_slots,) selects the rows, and load is the forecast's long-run mean. The clients'
-    nearest stations are updated too.
-    """
-    horizon = state.forecast.shape[1]
-    round_index = state.round_index[env]
-    due_now = state.forecast[env, 0]
-    stations = data.stations[env]
-    laxities = state.laxities[env]
-    all_rounds_left = state.rounds_left[env]
-    last_stations = state.last_stations[env]
-    bandwidths = state.bandwidths[env]
-    all_x = state.x[env]
-    all_y = state.y[env]
-    nearest_stations = state.nearest_stations[env]
-    nearest_energies = state.nearest_energies[env]
-    past_channels = state.log_channels[env]
-    phase_peaks = state.phase_peaks[env]
-    phase_means = state.phase_means[env]
-    lowest_peaks = state.lowest_peaks[env]
-    lowest_means = state.lowest_means[env]
-    for slot in range(len(is_selected)):
-        if not is_selected[slot]:
-            continue
-        row = observations[slot]
-        mask = masks[slot]
-        laxity = laxities[slot]
-        rounds_left = all_rounds_left[slot]
-        bandwidth = bandwidths[slot]
-        x = all_x[slot]
-        y = all_y[slot]
-        row[LAXITY] = laxity
-        row[LEFT] = rounds_left
-        row[BANDWIDTH] = bandwidth * (1 / settings.max_capacity)
-        row[X] = x
-        row[Y] = y
-        row[SLOT] = slot
-
-        past_round = round_index - laxity
-        past_deadline = past_round + rounds_left - 1
-        now = data.profile_offsets[min(laxity, horizon)]
-        deadline = now + min(rounds_left, horizon) - 1
-        row[LOAD] = load
-        row[PAST_NOW] = past_channels[past_round] if past_round >= 0 else 0.0
-        row[PAST_DEADLINE] = past_channels[past_deadline] if past_deadline >= 0 else 0.0
-        row[DUE_NOW] = due_now
-        row[NOW_PEAK] = phase_peaks[now]
-        row[NOW_MEAN] = phase_means[now]
-        row[DEADLINE_PEAK] = load if rounds_left > horizon else phase_peaks[deadline]
-        row[DEADLINE_MEAN] = load if rounds_left > horizon else phase_means[deadline]
-        row[BETWEEN_PEAK] = lowest_peaks[deadline]
-        row[BETWEEN_MEAN] = lowest_means[deadline]
-
-        mask[IDLE] = rounds_left > 1
-        nearest_station, squared_distance = _observe_stations(
-            stations, data.capacities, x, y, bandwidth, last_stations[slot], row, mask
-        )
-        nearest_stations[slot] = nearest_station
-        nearest_energies[slot] = compute_energy(settings, squared_distance)
+    state.nearest_stations[env, slot] = nearest_station
+    state.nearest_energies[env, slot] = compute_energy(settings, min_squared_distance)
 
 
 def get_distances(observations: Array) -> Array:

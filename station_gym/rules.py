@@ -85,11 +85,6 @@ def _resolve_actions(
 
     The number of uploaders to station s is written to queue_bounds[s + 1].
     """
-    clients = state.clients[env]
-    laxities = state.laxities[env]
-    rounds_left = state.rounds_left[env]
-    bandwidths = state.bandwidths[env]
-    nearest_energies = state.nearest_energies[env]
     actions = state.actions[env]
     rewards = state.rewards[env]
     bounds = state.queue_bounds[env]
@@ -100,21 +95,22 @@ def _resolve_actions(
     load = 0.0
     energy_bound = 0.0
     for slot in range(len(actions)):
-        if clients[slot] == NO_CLIENT:
+        if state.clients[env, slot] == NO_CLIENT:
             actions[slot] = IDLE
             rewards[slot] = 0.0
             continue
-        laxity = laxities[slot]
-        bandwidth = bandwidths[slot]
+        laxity = state.laxities[env, slot]
+        rounds_left = state.rounds_left[env, slot]
+        bandwidth = state.bandwidths[env, slot]
         client_count += 1
         load += bandwidth / (settings.max_capacity * laxity)
-        energy_bound += nearest_energies[slot] / laxity
+        energy_bound += state.nearest_energies[env, slot] / laxity
 
         action = actions[slot]
         is_station = IDLE < action <= len(data.capacities)
         if not is_station or bandwidth > data.capacities[action - 1]:
             action = IDLE
-        if action == IDLE and rounds_left[slot] == 1:
+        if action == IDLE and rounds_left == 1:
             last_station = state.last_stations[env, slot]
             action = state.nearest_stations[env, slot] if last_station == IDLE else last_station
             miss_count += 1
@@ -124,8 +120,8 @@ def _resolve_actions(
             bounds[action + 1] += 1
             continue
         if not settings.is_congestion_priced:
-            rewards[slot] -= _compute_idle_cost(settings, laxity, rounds_left[slot])
-        rounds_left[slot] -= 1
+            rewards[slot] -= _compute_idle_cost(settings, laxity, rounds_left)
+        state.rounds_left[env, slot] = rounds_left - 1
 
     round_index = state.round_index[env]
     state.log_clients[env, round_index] = client_count

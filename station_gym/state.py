@@ -88,8 +88,6 @@ class StationState(NamedTuple):
     last_observations: Annotated[Array, "float32[envs, slots, observation_size]"]
     last_masks: Annotated[Array, "int8[envs, slots, actions]"]
 
-    is_occupied: Annotated[Array, "bool[envs, slots]"]  # scratch: the rows to observe
-
     # Scratch arrays of channel packing.
     packing_order: Annotated[Array, "int32[envs, slots]"]
     queue: Annotated[Array, "int32[envs, slots]"]  # the uploaders' slots, sorted by station

@@ -1,5 +1,6 @@
 """The docs' code runs, their commands parse, and the API reference is complete."""
 
+import dataclasses
 import inspect
 import pkgutil
 import re
@@ -10,8 +11,12 @@ from types import ModuleType
 
 import pytest
 
+import agents
+import eua_gym
+import station_gym
 from agents.cli import train
 from agents.cli.parser import build_parser
+from agents.registry import TRAINABLE_AGENTS
 from tests.conftest import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -47,11 +52,27 @@ def test_an_unknown_training_flag_fails_the_docs_test():
 def iterate_documented_callables():
     for name, has_members, members in re.findall(API_PATTERN, (ROOT / "docs/api.md").read_text()):
         value = pkgutil.resolve_name(name)
-        if not name.endswith("Field"):
-            yield value
+        if name.endswith(("Field", "Training", "InfeasibleAllocation")):
+            continue  # Their members are documented in place.
+        yield value
         for member in re.findall(r"\w+", members) or (vars(value) if has_members else ()):
             if member[0] != "_" and inspect.isroutine(method := getattr(value, member)):
                 yield method
+
+
+def test_the_api_reference_lists_every_exported_name():
+    text = (ROOT / "docs/api.md").read_text()
+    names = [*agents.__all__, *eua_gym.__all__, *station_gym.__all__]
+    assert [name for name in names if not re.search(rf"\.{name}\b", text)] == []
+
+
+@pytest.mark.parametrize("module", TRAINABLE_AGENTS.values())
+def test_every_training_field_has_a_description(module):
+    config_type = type(next(iter(pkgutil.resolve_name(module).PRESETS.values())))
+    classes = filter(dataclasses.is_dataclass, config_type.__mro__)
+    source = "".join(map(inspect.getsource, classes))
+    described = re.findall(r'^    (\w+): .*\n    """', source, re.M)
+    assert {field.name for field in dataclasses.fields(config_type)} <= set(described)
 
 
 def test_the_api_reference_documents_every_argument():
