@@ -1,6 +1,6 @@
 """The heuristics. Each is one scoring function and one row of HEURISTICS.
 
-A scoring function writes scores[option] for each option below choice.option_count. The user goes to the
+A scoring function writes scores[option] for each of the choice's options. The user goes to the
 server with the highest score, and to the cloud only if no server is feasible.
 """
 

@@ -44,7 +44,10 @@ class AllocationPlayer(ServerPlayer[Instance]):
 
     def warm_up(self, problem: Instance) -> None:
         """A user's code never sees the small instance, which lacks any attributes of its own."""
-        instance = Instance(problem.users[:2], problem.servers[:2])
+        # Two users on two servers that both cover them, with the problem's number of resources.
+        instance = Instance(
+            np.ones((2, problem.users.shape[1])), np.ones((2, problem.servers.shape[1]))
+        )
         _ = instance.coverage
         if not is_built_in(self.agent):
             return

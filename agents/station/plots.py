@@ -1,7 +1,7 @@
 """Plots α, β and γ of several station agents."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -9,9 +9,6 @@ from matplotlib.patches import Patch
 
 from edgegym.files import save_figure
 from edgegym.rendering import create_figure
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 LEARNED_COLOR = "C1"
 BASELINE_COLOR = "C0"
