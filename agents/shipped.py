@@ -4,7 +4,8 @@ import os
 from pathlib import Path
 
 SHIPPED = ("dsam", "dsam-melbourne", "graph", "ippo", "online", "online-deua", "online-geam")
-BEST_CHECKPOINT_FILENAME, LAST_CHECKPOINT_FILENAME = "best.safetensors", "last.safetensors"
+BEST_CHECKPOINT_FILENAME = "best.safetensors"
+LAST_CHECKPOINT_FILENAME = "last.safetensors"
 
 
 def get_checkpoint_path(source: str | os.PathLike) -> Path:

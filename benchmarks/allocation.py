@@ -26,7 +26,8 @@ def _measure_mixed_city(index: int) -> dict[str, float]:
     heuristics = [
         score(instance, allocation) for allocation in run_all_heuristics(instance).values()
     ]
-    best_reward, row = max(result.reward for result in heuristics), {}
+    best_reward = max(result.reward for result in heuristics)
+    row = {}
     for name in ("graph", "search"):
         row[name] = score(instance, agents.load(name).allocate(instance)).reward - best_reward
     served = score(instance, agents.load("serve-most").allocate(instance)).allocated
@@ -74,12 +75,14 @@ def evaluate_rents() -> None:
 
 
 def _measure_moves(index: int) -> dict[str, Any]:
-    agent, instance = agents.load("serve-most"), Scenario().sample(make_rng(Stream.TEST, 3, index))
+    agent = agents.load("serve-most")
+    instance = Scenario().sample(make_rng(Stream.TEST, 3, index))
     previous = agent.allocate(instance)
     unchanged = agent.solve(instance, previous).allocation
     row = {"unchanged": int(((previous != CLOUD) & (unchanged != previous)).sum())}
     users = instance.users.copy()
-    users[:25], previous[:25] = Scenario().sample(make_rng(Stream.TEST, 4, index)).users[:25], CLOUD
+    users[:25] = Scenario().sample(make_rng(Stream.TEST, 4, index)).users[:25]
+    previous[:25] = CLOUD
     instance = Instance(users, instance.servers)
     ours = agent.solve(instance, previous).allocation
     solver = LexicographicSolver(Priorities(instance, previous), ours)

@@ -25,7 +25,9 @@ def draw_static_episode() -> None:
 
 def draw_online_episode(env_id: str, filename: str, slots: range) -> None:
     env: Any = gymnasium.make(env_id, observation="candidates", render_mode="rgb_array").unwrapped
-    agent, (observation, _), frames = agents.load("online"), env.reset(seed=0), []
+    agent = agents.load("online")
+    observation, _ = env.reset(seed=0)
+    frames = []
     for slot in slots:
         while env.slot < slot:
             observation = env.step(agent.act(observation))[0]
@@ -35,7 +37,8 @@ def draw_online_episode(env_id: str, filename: str, slots: range) -> None:
 
 def draw_station_episode() -> None:
     env = station_gym.parallel_env(render_mode="rgb_array", max_cycles=256)
-    agent, (observations, _) = agents.load("ippo"), env.reset(seed=0)
+    agent = agents.load("ippo")
+    observations, _ = env.reset(seed=0)
     frames: list[Any] = []
     for step in range(1, 257):
         observations = env.step(agent.act(observations))[0]

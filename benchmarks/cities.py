@@ -19,7 +19,8 @@ def _sample_sites(layout: str, rng: np.random.Generator) -> tuple[np.ndarray, np
     if layout == "grid":
         return 125.0 * np.argwhere(np.ones((9, 9))), radii
     if layout == "roads":
-        offsets, road = rng.uniform(0, 1500, 81), 500.0 * rng.integers(1, 3, 81)
+        offsets = rng.uniform(0, 1500, 81)
+        road = 500.0 * rng.integers(1, 3, 81)
         points = np.column_stack([offsets, road])
         return np.where(rng.random((81, 1)) < 0.5, points, points[:, ::-1]), radii
     if layout == "ring":
@@ -79,7 +80,8 @@ def sample_mixed_city(index: int) -> Instance:
     """Return a test city with mixed server sizes, at a demand of 5% to 150% of the capacity."""
     rng = make_rng(Stream.TEST, 1, index)
     city = sample_unseen_instance(LAYOUTS[index % 5], DEMANDS[index % 3], rng)
-    users, servers = city.users[: int(sample_log_uniform(rng, 10, 600))], city.servers.copy()
+    users = city.users[: int(sample_log_uniform(rng, 10, 600))]
+    servers = city.servers.copy()
     servers[:, 3:] *= rng.lognormal(0, rng.uniform(0, 1.5), (len(servers), 1))
     load = sample_log_uniform(rng, 0.05, 1.5)
     servers[:, 3:] *= users[:, 2:].sum(axis=0) / servers[:, 3:].sum(axis=0) / load

@@ -94,7 +94,8 @@ def time_trainer() -> None:
     )
     functions: dict[str, Any] = {"peer": partial(peer.learn, 32_000, reset_num_timesteps=False)}
     times = time_interleaved(functions | {"ours": partial(config.build_learner(device).step, 0)})
-    slow, fast = 32_000 / times["peer"], config.batch_size * config.samples * 500 / times["ours"]
+    slow = 32_000 / times["peer"]
+    fast = config.batch_size * config.samples * 500 / times["ours"]
     print_result("MaskablePPO, train_policy", f"{slow:,.0f}, {fast:,.0f}: {fast / slow:.1f} ×")
 
 

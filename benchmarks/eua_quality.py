@@ -78,11 +78,13 @@ def evaluate_all_agents() -> None:
 
 
 def plot_frontier(results: Results) -> None:
-    summary, figure = results.summary(), create_figure(8.5, 5)
+    summary = results.summary()
+    figure = create_figure(8.5, 5)
     axes = figure.subplots()
     for kind, (marker, color, names) in KINDS.items():
         rows = summary.loc[list(names)]
-        x, y = rows["seconds"], 100 * rows["reward"]
+        x = rows["seconds"]
+        y = 100 * rows["reward"]
         axes.errorbar(
             x, y, 100 * rows["reward_ci"], fmt=marker, color=color, elinewidth=0.6, label=kind
         )
@@ -108,7 +110,8 @@ def plot_frontier(results: Results) -> None:
 def evaluate_paper_settings() -> None:
     """graph minus the best heuristic, in points, at the 30 settings of the paper's sets 1 to 3"""
     for option in list(SETS)[:3]:
-        names, sweep = [*STATIC_HEURISTICS, "graph"], {option: SETS[option]}
+        names = [*STATIC_HEURISTICS, "graph"]
+        sweep = {option: SETS[option]}
         rows = agents.evaluate(names, MELBOURNE, 200, sweep=sweep, jobs=-1).rows
         means = rows.pivot_table("reward", option, "agent")
         gains = means["graph"] - means[list(STATIC_HEURISTICS)].max(axis=1)

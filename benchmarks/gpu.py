@@ -38,7 +38,8 @@ def time_envs() -> None:
 
     first_reset = _time_on_gpu(env.reset)
     play_eua(1)
-    reset, steps = _time_on_gpu(env.reset), _time_on_gpu(lambda: play_eua(500))
+    reset = _time_on_gpu(env.reset)
+    steps = _time_on_gpu(lambda: play_eua(500))
     count = 500 * env.num_envs / 1e6
     print_result("EUA, candidates, 65,536 envs: within an episode", f"{count / steps:.0f} million")
     print_result(
@@ -69,7 +70,8 @@ def _train_learner(config: Any, warm_up_steps: int = 3) -> tuple[Any, Any, float
 
 def _evaluate_learner(config: Any, learner: Any, *arguments: Any, **options: Any) -> Any:
     with tempfile.TemporaryDirectory() as directory:
-        path, weights = Path(directory) / "weights.safetensors", learner.model.state_dict()
+        path = Path(directory) / "weights.safetensors"
+        weights = learner.model.state_dict()
         Checkpoint(config.get_kind(), config.get_hyperparameters(), config.steps, weights).save(
             path
         )

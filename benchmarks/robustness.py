@@ -30,9 +30,11 @@ TRAININGS = {
 
 
 def _kill_repeatedly(name: str) -> str:
-    rng, steps = np.random.default_rng(), []
+    rng = np.random.default_rng()
+    steps = []
     with tempfile.TemporaryDirectory() as directory:
-        uninterrupted, killed = Path(directory) / "whole", Path(directory) / "killed"
+        uninterrupted = Path(directory) / "whole"
+        killed = Path(directory) / "killed"
         settings = f"-m agents.cli train {name} {TRAININGS[name]} --validate-every 1 --device cpu"
         command = [*settings.split(), "--no-progress", "--resume", "--out"]
         run_python(*command, uninterrupted)

@@ -50,12 +50,14 @@ def time_startup() -> None:
     for label, code in FIRST_CALLS.items():
         with tempfile.TemporaryDirectory() as cache:
             run = partial(run_python, "-c", code, NUMBA_CACHE_DIR=cache)
-            cold, warm = measure_seconds(run, 1, warm=False), measure_seconds(run, 3, warm=False)
+            cold = measure_seconds(run, 1, warm=False)
+            warm = measure_seconds(run, 3, warm=False)
         print_result(label, f"{warm:.2f} s, {cold:.1f} s")
     with tempfile.TemporaryDirectory() as cache:
         arguments = _write_allocate_files(Scenario().sample(0), Path(cache), "csv")
         run = partial(run_python, *CLI, "allocate", *arguments, NUMBA_CACHE_DIR=cache)
-        cold, warm = measure_seconds(run, 1, warm=False), measure_seconds(run, 3, warm=False)
+        cold = measure_seconds(run, 1, warm=False)
+        warm = measure_seconds(run, 3, warm=False)
     print_result("edgegym allocate, 500 users", f"{warm:.2f} s, {cold:.1f} s")
 
 
@@ -72,7 +74,8 @@ def time_eua_agents() -> None:
         ("ga", {}, 1),
     ]
     for name, options, count in cases:
-        agent, cells = agents.load(name, **options), []
+        agent = agents.load(name, **options)
+        cells = []
         for scenario in scenarios[: 2 if name == "ga" else 3]:
             instances = [
                 scenario.sample(seed) for seed in range(1 if scenario is scenarios[-1] else count)
@@ -93,7 +96,9 @@ def time_station_agents() -> None:
     for name in ("deadline", "ippo", "preemptive", "cpr-linear"):
         cells = []
         for n_clients in (100, 10_000):
-            env, agent, times = station_gym.parallel_env(n_clients=n_clients), agents.load(name), []
+            env = station_gym.parallel_env(n_clients=n_clients)
+            agent = agents.load(name)
+            times = []
             observations, _ = env.reset(seed=0)
             for _ in range(200 if n_clients == 100 else 12):
                 live = {client: observations[client] for client in env.agents}

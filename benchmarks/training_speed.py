@@ -42,7 +42,8 @@ def time_dsam() -> None:
     """the paper's size (500 users, 65 servers, width 256) against the literal implementation"""
     paper = replace(PRESETS["paper"], batch_size=8, validation_instances=1)
     learner = _build_learner(paper)
-    model, instances = learner.model, [Scenario().sample(seed) for seed in range(8)]
+    model = learner.model
+    instances = [Scenario().sample(seed) for seed in range(8)]
     agent = PolicyAgent(model)
     with torch.inference_mode():
         timings = {

@@ -8,10 +8,12 @@ import agents
 
 def select_best_fit(observation: dict[str, np.ndarray]) -> int:
     """Prefer an active server and, among those, the one with the least residual capacity."""
-    servers, legal = observation["servers"], observation["action_mask"][:-1] > 0
+    servers = observation["servers"]
+    legal = observation["action_mask"][:-1] > 0
     if not legal.any():
         return len(servers)  # the cloud
-    min_residual, active = servers[:, 3:7].min(axis=1), servers[:, 7]
+    min_residual = servers[:, 3:7].min(axis=1)
+    active = servers[:, 7]
     return int(np.where(legal, 1000 * active - min_residual, -np.inf).argmax())
 
 

@@ -34,7 +34,8 @@ class MaskedMLP(TorchRLModule, ValueFunctionAPI):
         parts = []
         for name, box in self.boxes.items():
             values = batch[Columns.OBS][name]
-            low, high = values.new_tensor(box.low), values.new_tensor(box.high)
+            low = values.new_tensor(box.low)
+            high = values.new_tensor(box.high)
             parts.append((2 * (values - low) / (high - low) - 1).flatten(1))
         return torch.cat(parts, dim=1)
 

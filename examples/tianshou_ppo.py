@@ -41,7 +41,8 @@ def main(iterations: int = 30, num_envs: int = 16, n_users: int = 500) -> None:
             "eua_gym:EUA-v0", observation="candidates", reward="dense", n_users=n_users
         )
 
-    env, step_count = make_env(), num_envs * n_users
+    env = make_env()
+    step_count = num_envs * n_users
     policy = ProbabilisticActorPolicy(
         actor=Actor(env.observation_space["candidates"].shape[1]),
         dist_fn=lambda logits: torch.distributions.Categorical(logits=logits),
@@ -54,7 +55,7 @@ def main(iterations: int = 30, num_envs: int = 16, n_users: int = 500) -> None:
         critic=critic,
         optim=AdamOptimizerFactory(lr=5e-3),
         gamma=1.0,
-        gae_lambda=0.98,
+        gae_lambda=1.0,  # The critic does not see the servers.
     )
     buffer = VectorReplayBuffer(step_count, num_envs)
     collector = Collector(algorithm, DummyVectorEnv([make_env] * num_envs), buffer)

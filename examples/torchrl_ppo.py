@@ -40,7 +40,7 @@ def main(iterations: int = 30, num_envs: int = 32, n_users: int = 500) -> None:
     )
     value_network = nn.Sequential(nn.Linear(n_context, 64), nn.Tanh(), nn.Linear(64, 1))
     critic = ValueOperator(value_network, in_keys=["context"])
-    estimator = GAE(gamma=1.0, lmbda=0.98, value_network=critic)
+    estimator = GAE(gamma=1.0, lmbda=1.0, value_network=critic)
     loss_module = ClipPPOLoss(actor, critic, entropy_bonus=False, normalize_advantage=True)
     optimizer = torch.optim.Adam(loss_module.parameters(), 5e-3)
 

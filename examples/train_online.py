@@ -45,7 +45,9 @@ def main(
     results.save(run / "test")
 
     episode: Any = gymnasium.make(env, observation="candidates", render_mode="rgb_array").unwrapped
-    agent, (observation, _), terminated = agents.load(run), episode.reset(seed=0), False
+    agent = agents.load(run)
+    observation, _ = episode.reset(seed=0)
+    terminated = False
     images: list[Any] = []
     while not terminated and len(images) < frames:
         observation, _, terminated, _, _ = episode.step(agent.act(observation))

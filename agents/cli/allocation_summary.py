@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from agents.cli.output import format_labeled_lines
-from agents.solvers.lexicographic import LexicographicSolver
 from agents.protocols import BoundedAllocation
+from agents.solvers.lexicographic import LexicographicSolver
 from agents.solvers.priorities import Priorities
 from eua_gym import CLOUD, Instance, score
 from eua_gym.core.explanation import REASONS, explain_unserved
+from eua_gym.core.objectives import DEFAULT_UTILIZATION_WEIGHT
 from eua_gym.io.tables import Tables
 
-DEFAULT_UTILIZATION_WEIGHT = 0.5
 LABEL_WIDTH = 13
 
 

@@ -9,9 +9,11 @@ import torch
 
 def apply_batch_norm(x, norm):
     rows = x.flatten(0, 1)
-    mean, variance = norm.running_mean, norm.running_var
+    mean = norm.running_mean
+    variance = norm.running_var
     if norm.training:
-        mean, variance = rows.mean(0), rows.var(0, unbiased=False)
+        mean = rows.mean(0)
+        variance = rows.var(0, unbiased=False)
     return (x - mean) / (variance + norm.eps).sqrt() * norm.weight + norm.bias
 
 
@@ -56,7 +58,8 @@ def run_rollouts(model, instances, uniform_samples=None, weight=0.5):
 
     uniform_samples is (n_instances, n_users) in [0, 1), or None for the likeliest servers.
     """
-    config, decoder = model.config, model.decoder
+    config = model.config
+    decoder = model.decoder
     orders = [np.argsort(one.users[:, 2:].sum(1), kind="stable") for one in instances]
     users = torch.tensor(np.stack([one.users[o] for one, o in zip(instances, orders, strict=True)]))
     servers = torch.tensor(np.stack([one.servers for one in instances]))
@@ -68,8 +71,11 @@ def run_rollouts(model, instances, uniform_samples=None, weight=0.5):
     x = encode_users(model, torch.cat(inputs, -1).float())
     fixed = torch.cat([servers[..., :2] - center, servers[..., 2:3]], -1) / config.length_unit
 
-    residual, active = servers[..., 3:].clone(), torch.zeros_like(servers[..., :1])
-    rows, actions, log_probabilities = torch.arange(len(instances)), [], []
+    residual = servers[..., 3:].clone()
+    active = torch.zeros_like(servers[..., :1])
+    rows = torch.arange(len(instances))
+    actions = []
+    log_probabilities = []
     for t, user in enumerate(x.unbind(1)):
         y = decoder.embed_server(
             torch.cat([fixed, residual / config.capacity_unit, active], -1).float()
@@ -95,7 +101,8 @@ def run_rollouts(model, instances, uniform_samples=None, weight=0.5):
         actions.append(torch.where(served, chosen, -1))
 
     actions = torch.stack(actions, 1)
-    used, active_capacity = (servers[..., 3:] - residual).sum(1), (servers[..., 3:] * active).sum(1)
+    used = (servers[..., 3:] - residual).sum(1)
+    active_capacity = (servers[..., 3:] * active).sum(1)
     rewards = (1 - weight) * (actions >= 0).double().mean(1) + weight * (
         used / active_capacity
     ).mean(1)

@@ -92,10 +92,8 @@ def run_heuristic(instance, name):
         load = compute_load(instance, allocation)
         if name == "droeua":
             usage = (load / instance.servers[:, 3:]).mean(1)
-            row, column = (
-                sum(usage.mean() > np.array([0.09, 0.22])),
-                sum(usage.std() > np.array([0.03, 0.12])),
-            )
+            row = sum(usage.mean() > np.array([0.09, 0.22]))
+            column = sum(usage.std() > np.array([0.03, 0.12]))
             omega = [[0, 1, 1], [3, 2, 1], [6, 5, 4]][row][column] / 6
             terms = np.array([[j not in allocation, usage[j]] for j in candidates])
             scaled = (terms - terms.min(0)) / np.where(
@@ -128,7 +126,8 @@ def make_degenerate_instance(seed):
     """Small, and often degenerate: one user, no coverage, zeros, exact fits, extreme scales."""
     rng = np.random.default_rng(seed)
     instance = make_small_instance(seed, rng.choice([1, 2, 5, 12]), rng.choice([1, 2, 4]))
-    users, servers = instance.users.copy(), instance.servers.copy()
+    users = instance.users.copy()
+    servers = instance.servers.copy()
     cases = rng.random(10) < 0.15
     if cases[0]:
         servers[:, 2] = rng.choice([0, 1e-3, 1e9])
@@ -139,7 +138,8 @@ def make_degenerate_instance(seed):
     if cases[3]:
         users[:, 2:] *= rng.random(4) < rng.choice([0, 0.6])
     if cases[4]:
-        users[:, 2:], servers[:, 3:] = rng.choice([0.1, 0.2], (len(users), 1)), 0.3
+        users[:, 2:] = rng.choice([0.1, 0.2], (len(users), 1))
+        servers[:, 3:] = 0.3
     if cases[5]:
         shift = rng.choice([1e7, -1e12])
         users[:, :2] += shift

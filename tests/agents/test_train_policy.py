@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pandas as pd
 import pytest
 import safetensors
@@ -10,6 +11,7 @@ import agents
 from agents.cli import main
 from agents.dsam.training import DSAMTraining
 from agents.graph.config import GraphTraining
+from agents.reinforce.rollout import sample_actions
 from agents.seeds import Stream, make_rng
 from agents.training import train
 from eua_gym import HotspotGenerator, LinearObjective, Scenario
@@ -113,3 +115,15 @@ def test_command_line_takes_a_module_a_generator_and_an_objective(tmp_path, caps
     agent = f"mine={tmp_path},policy={__name__}:LinearPolicy"
     main(["evaluate", agent, agent, "nearest", "--instances", "2", "--jobs", "1", *problem])
     assert "over instances and training seeds" in capsys.readouterr().out
+
+
+def test_sampler_follows_the_masked_softmax():
+    count = 20_000
+    logits = np.tile(np.log([1, 50, 3, 4], dtype=np.float32), (count, 1))
+    masks = np.tile(np.array([1, 0, 1, 1], np.int8), (count, 1))
+    actions = np.zeros(count, np.int64)
+    log_probs = np.zeros(count, np.float32)
+    sample_actions(0, count, logits, masks, np.arange(count), actions.copy(), actions, log_probs)
+    probabilities = np.array([1, 0, 3, 4]) / 8
+    assert np.bincount(actions) / count == pytest.approx(probabilities, abs=0.01)
+    assert np.exp(log_probs) == pytest.approx(probabilities[actions], rel=1e-5)

@@ -77,7 +77,8 @@ def test_episode_follows_the_oracle(observation, mobile, seed):
             )
         action = rng.integers(len(mask)) if rng.random() < 0.2 else mask.argmax()
         history.append(env.step(action))
-        assert env.allocation[user] in (-1, servers[action]) or env.slot > slot
+        if env.slot == slot or not mobile:  # In a later slot the user may have left the range.
+            assert env.allocation[user] == (servers[action] if mask[action] else -1)
         return servers[action]
 
     expected = oracle.run_policy(trace, select_server, **costs)
