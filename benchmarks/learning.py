@@ -12,18 +12,20 @@ import numpy as np
 import pandas as pd
 
 import agents
+from agents.dsam.training import DSAMTraining
 from agents.evaluation.station_suite import StationSuite
 from agents.graph.config import GraphTraining
 from agents.graph.model import GraphModelConfig
 from agents.ippo.config import IPPOTraining
 from agents.ippo.model import ActorCriticConfig
+from agents.reproduce.published import TABLE_3_DSAM
 from agents.station.optimum import compute_min_cost
 from agents.station.scripted import stack_observations
 from agents.training import RunConfig, train
 from benchmarks.harness import MELBOURNE, format_mean, print_result, run_sections
 from station_gym.observation import Field, get_distances
 
-ABLATION_BASE = GraphTraining(steps=600)
+ABLATION_BASE = GraphTraining(steps=300, validate_every=300, validation_instances=32)
 ABLATIONS = {
     "the default": ABLATION_BASE,
     "no message passing": replace(ABLATION_BASE, model=GraphModelConfig(rounds=0)),
@@ -70,11 +72,24 @@ def train_graph_briefly() -> None:
 
 
 def run_graph_ablations() -> None:
-    """graph after 600 steps with one thing changed: R on 300 of the paper's instances, by seed"""
+    """graph after 300 steps with one thing changed: R on 300 of the paper's instances, by seed"""
     for name, config in ABLATIONS.items():
         configs = [replace(config, seed=seed) for seed in range(ABLATION_SEED_COUNT)]
         results = _train_in_parallel(configs, MELBOURNE, 300)
         print_result(name, ", ".join(format_mean(result.rows["reward"]) for result in results))
+
+
+def train_dsam_per_weight() -> None:
+    """DSAM after 1,200 steps at each reward weight: allocated, servers, utilization, reward"""
+    configs = [
+        DSAMTraining(env=MELBOURNE, steps=1200, validate_every=400, utilization_weight=weight)
+        for weight in TABLE_3_DSAM
+    ]
+    for config, (_, rows) in zip(configs, _train_in_parallel(configs, MELBOURNE, 500), strict=True):
+        weight = config.utilization_weight or 0
+        rewards = (1 - weight) * rows["allocated"] + weight * rows["utilization"]
+        columns = [rows["allocated"], rows["servers_used"], rows["utilization"], rewards]
+        print_result(f"weight {weight}", ", ".join(map(format_mean, columns)))
 
 
 def _compute_optimal_costs() -> np.ndarray:
@@ -106,4 +121,10 @@ def compare_ippo_with_optimum() -> None:
 
 
 if __name__ == "__main__":
-    run_sections(__doc__, train_graph_briefly, run_graph_ablations, compare_ippo_with_optimum)
+    run_sections(
+        __doc__,
+        train_graph_briefly,
+        run_graph_ablations,
+        train_dsam_per_weight,
+        compare_ippo_with_optimum,
+    )
