@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 VALUE_SCALE = 10.0  # The critic predicts returns divided by this.
 FREE_EXCESS_CHANNELS = 1  # peak_penalty applies beyond this many channels above the lower bound,
 MAX_PENALIZED_CHANNELS = 3  # and to at most this many.
+CHECKED_SAMPLES = 256  # per step, in the check that a user's actor keeps no state
 
 
 class RolloutBatch(NamedTuple):
@@ -74,7 +75,10 @@ class IPPOLearner:
         self.optimizer.param_groups[0]["lr"] = config.learning_rate * remaining_fraction
         batch, mean_reward = self.collect_rollouts(index)
         metrics = []
-        for minibatch in self._iterate_minibatches(batch, index):
+        for update_index, minibatch in enumerate(self._iterate_minibatches(batch, index)):
+            if update_index == 0 and isinstance(self.model, CustomActorCritic):
+                sample = RolloutBatch._make(field[:, :CHECKED_SAMPLES] for field in minibatch)
+                self.model.check_actor_is_stateless(sample.inputs, sample.actions, sample.log_probs)
             with enable_mixed_precision(self.device, config.mixed_precision):
                 loss, loss_metrics = self.compute_loss(minibatch, entropy_weight)
             self.model.zero_grad()

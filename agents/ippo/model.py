@@ -29,7 +29,7 @@ from agents.ippo.inputs import (
     compute_inputs,
     get_input_size,
 )
-from agents.reinforce.rollout import call_module
+from agents.reinforce.rollout import call_module, check_log_probabilities, make_state_error
 from agents.training.modules import build_module
 from edgegym.validation import check_count
 from station_gym.observation import N_FIELDS, get_observation_size
@@ -202,26 +202,39 @@ class CustomActorCritic(ActorCritic):
         features = super().prepare_inputs(observations, masks)[..., :N_FEATURES]
         return torch.cat([features, observations, masks], dim=-1)
 
-    def _compute_log_probs(self, inputs: Tensor) -> Tensor:
-        """Return the (n_samples, m + 1) log-probabilities of all actions."""
+    def _compute_logits(self, inputs: Tensor) -> Tensor:
+        """Return the (n_samples, m + 1) logits, with MASKED_LOGIT for an illegal action."""
         n_stations = (inputs.shape[2] - N_FEATURES - N_FIELDS) // 3
         sizes = [N_FEATURES, get_observation_size(n_stations), n_stations + 1]
         features, observations, masks = inputs[0].split(sizes, dim=1)
         observation = {"features": features, "observation": observations, "action_mask": masks > 0}
         logits = call_module(self.actor, observation).float()
-        return logits.masked_fill(masks == 0, MASKED_LOGIT).log_softmax(dim=1)
+        return logits.masked_fill(masks == 0, MASKED_LOGIT)
+
+    @torch.no_grad()
+    def check_actor_is_stateless(self, inputs: Tensor, actions: Tensor, log_probs: Tensor) -> None:
+        """Raise UserCodeError unless actions (1, n) still have the rollout's log_probs (1, n)."""
+        try:
+            logits = self._compute_logits(inputs)
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError as error:
+            raise make_state_error(self.actor, "fails on another batch size") from error
+        actual = logits.log_softmax(dim=1).gather(1, actions.T).ravel()
+        max_logit = logits.masked_fill(logits <= MASKED_LOGIT, 0).abs().max().item()
+        check_log_probabilities(self.actor, log_probs.ravel(), actual, max_logit)
 
     def sample_actions(
         self, inputs: Tensor, uniform_samples: Tensor, policy_indices: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        log_probs = self._compute_log_probs(inputs)
+        log_probs = self._compute_logits(inputs).log_softmax(dim=1)
         cumulative = log_probs.exp().cumsum(dim=1)
         thresholds = (1 - uniform_samples.T) * cumulative[:, -1:]
         actions = (cumulative < thresholds).sum(dim=1, keepdim=True)
         return actions.T, log_probs.gather(1, actions).T
 
     def evaluate_actions(self, inputs: Tensor, actions: Tensor) -> ActionEvaluation:
-        log_probs = self._compute_log_probs(inputs)
+        log_probs = self._compute_logits(inputs).log_softmax(dim=1)
         entropies = -(log_probs.exp() * log_probs).sum(dim=1)
         return ActionEvaluation(
             log_probs=log_probs.gather(1, actions.T).T,

@@ -18,6 +18,7 @@ from agents.ippo.model import ActorCritic, ActorCriticConfig
 from agents.registry import SCHEDULERS
 from agents.station.optimum import compute_min_cost
 from agents.training import train
+from edgegym.user_code import UserCodeError
 from station_gym import SCENARIOS, Config, StationVectorEnv, get_distances
 
 CPU = torch.device("cpu")
@@ -248,6 +249,45 @@ class FeatureActor(torch.nn.Module):
     def forward(self, observation):
         scores = (-9 * get_distances(observation["observation"])).log_softmax(1)
         return torch.nn.functional.pad(scores + self.upload(observation["features"]), (1, 0))
+
+
+class RecurrentActor(FeatureActor):
+    """Adds the logits of its previous call, if that had the same batch size."""
+
+    previous = torch.zeros(0)
+
+    def forward(self, observation):
+        logits = super().forward(observation)
+        carried = self.previous if self.previous.shape == logits.shape else 0
+        self.previous = logits.detach()
+        return logits + carried
+
+
+class FixedBatchActor(FeatureActor):
+    """Keeps a state whose shape is that of its first batch."""
+
+    state = 0
+
+    def forward(self, observation):
+        logits = super().forward(observation) + self.state
+        self.state = logits.detach() / 2
+        return logits
+
+
+class BatchCenteringActor(FeatureActor):
+    def forward(self, observation):
+        features = observation["features"]
+        return super().forward(observation | {"features": features - features.mean(dim=0)})
+
+
+@pytest.mark.parametrize("actor", [RecurrentActor, FixedBatchActor, BatchCenteringActor])
+def test_actor_that_depends_on_other_calls_or_rows_is_refused(actor):
+    config = IPPOTraining(policy=actor, n_clients=10, num_envs=2, rounds=16, minibatches=2)
+    learner = config.resolve_defaults(CPU).build_learner(CPU)
+    weights = learner.model.actor.upload.weight.clone()
+    with pytest.raises(UserCodeError, match=f"{actor.__name__} .*must keep no state"):
+        learner.step(0)
+    assert torch.equal(learner.model.actor.upload.weight, weights)
 
 
 def test_custom_actor_trains_with_any_env_option(tmp_path):
