@@ -64,12 +64,10 @@ class BoundedAllocation(Protocol):
     def proved(self) -> bool: ...
     @property
     def bound(self) -> float: ...
-    @property
-    def rent_bound(self) -> float | None: ...
 
 
 @runtime_checkable
-class Solver(Optimizer, Protocol):
+class Solver(Agent, Protocol):
     """An agent that also bounds the optimum."""
 
     def solve(self, instance: Instance) -> BoundedAllocation:

@@ -10,6 +10,7 @@ import numpy as np
 from agents.cli.output import format_labeled_lines
 from agents.protocols import BoundedAllocation
 from agents.solvers.lexicographic import LexicographicSolver
+from agents.solvers.optimal import Solution
 from agents.solvers.priorities import Priorities
 from eua_gym import CLOUD, Instance, score
 from eua_gym.core.explanation import REASONS, explain_unserved
@@ -130,7 +131,7 @@ def _compute_bounds(
 ) -> tuple[int, float]:
     """Return the upper bound on the users served, and the lower bound on the rent."""
     # Only a solution of the lexicographic objective has a rent_bound, and bounds the share served.
-    if solution is not None and solution.rent_bound is not None:
+    if isinstance(solution, Solution) and solution.rent_bound is not None:
         return round(solution.bound * instance.n_users), solution.rent_bound
     bounds = LexicographicSolver(Priorities(instance), allocation).get_bounds()
     return bounds.user_bound, bounds.rent_bound

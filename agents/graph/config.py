@@ -20,13 +20,12 @@ from agents.reinforce.policy import PolicyAgent, load_policy_agent
 from agents.training.checkpoints import Checkpoint
 from agents.training.config import Hidden
 from eua_gym import Instance, RandomCityGenerator, UtilizationObjective
-from eua_gym.core.objectives import Objective
+from eua_gym.core.objectives import DEFAULT_UTILIZATION_WEIGHT, Objective
 
 GENERATOR_VERSION = 3
 # Greedy decoding improves little until the argmax changes, which a lower rate delays.
 DEFAULT_LEARNING_RATE = 6e-3
 MIN_USER_COUNT = 100  # Smaller instances would otherwise dominate the gradient.
-PAPER_UTILIZATION_WEIGHT = 0.5
 # For each generator version, the share of tasks with the paper's weight.
 PAPER_WEIGHT_PROBABILITIES = {1: 0.65, 2: 0.65, 3: 0.75}
 
@@ -108,7 +107,7 @@ class GraphTraining(ReinforceConfig):
 
 def _sample_utilization_weight(rng: np.random.Generator, generator_version: int) -> float:
     if rng.random() < PAPER_WEIGHT_PROBABILITIES[generator_version]:
-        return PAPER_UTILIZATION_WEIGHT
+        return DEFAULT_UTILIZATION_WEIGHT
     # Clipping gives exactly 0 and exactly 1 a positive probability.
     return float(np.clip(rng.uniform(-0.1, 1.05), 0, 1))
 

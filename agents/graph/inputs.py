@@ -9,11 +9,10 @@ from torch import Tensor
 
 from agents.graph.sparse import build_adjacencies
 from agents.reinforce.batch import InstanceBatch, InstanceView
-from agents.reinforce.policy import DEFAULT_UTILIZATION_WEIGHT
 from edgegym.jit import jit
 from eua_gym.core import rules
 from eua_gym.core.instance import Instance
-from eua_gym.core.objectives import Objective
+from eua_gym.core.objectives import DEFAULT_UTILIZATION_WEIGHT, Objective
 
 N_CLASSES = 3
 N_RESOURCES = 4
@@ -150,7 +149,7 @@ def _build_graph_arrays(view: InstanceView) -> tuple[_GraphArrays, NormalizedIns
 
 
 class GraphBatch(InstanceBatch):
-    """Has the fields of _GraphArrays as tensors, and each server's resources, tightest first."""
+    """The encoder's inputs as tensors, with each server's resources sorted tightest first."""
 
     def __init__(
         self,

@@ -25,7 +25,7 @@ from eua_gym.core.objectives import Objective
 from eua_gym.encoding import decode_server
 from eua_gym.env import SimulatorEnv
 from eua_gym.observation import ObservationConfig
-from eua_gym.protocols import Problem, RolloutConfig
+from eua_gym.protocols import Problem
 from eua_gym.simulator import Observation, Simulator
 from eua_gym.static.simulator import StaticSimulator
 
@@ -35,8 +35,6 @@ class Policy(ABC):
 
     observation_config: ObservationConfig
     is_batched = False  # Whether act takes a batch of episodes.
-    # Whether act obeys the mask and keeps no state, so that forced steps need not reach it.
-    is_stateless = False
     illegal_actions = 0  # Over all episodes. Each one sent its user to the cloud.
 
     @abstractmethod
@@ -69,34 +67,29 @@ class Policy(ABC):
         simulator = StaticSimulator(
             Scenario(instance=instance), self.observation_config, self.get_default_objective()
         )
-        return run_episodes(simulator, self, [instance]).get_allocation(0)
+        return self.run_episodes(simulator, [instance]).get_allocation(0)
 
+    def warm_up(self, simulator: Simulator, problem: Problem) -> None:
+        """Load the compiled code of run_episodes, without any side effect on the policy."""
+        simulator.replicate(1).reset([problem])
 
-def _start_episodes(simulator: Simulator, policy: Policy, problems: Sequence[Problem]) -> Simulator:
-    rollout = RolloutConfig(skip_forced_steps=policy.is_stateless)
-    batch = simulator.replicate(len(problems), rollout=rollout)
-    batch.reset(problems)
-    return batch
+    def run_episodes(self, simulator: Simulator, problems: Sequence[Problem]) -> Simulator:
+        """Play problems to their ends in a replica of simulator, and return that replica.
 
-
-def run_episodes(simulator: Simulator, policy: Policy, problems: Sequence[Problem]) -> Simulator:
-    """Play problems to their ends in a replica of simulator, and return that replica.
-
-    The simulator must have the policy's observation. Only a batched policy takes several problems.
-    """
-    batch = _start_episodes(simulator, policy, problems)
-    state = batch.state
-    policy.reset()
-    while not state.terminated.all():
-        if policy.is_stateless:
-            state.actions[:] = policy.act(batch.buffers)
-        else:
-            rows = slice(None) if policy.is_batched else 0
+        Args:
+            simulator: It must have the policy's observation.
+            problems: Several only if is_batched.
+        """
+        batch = simulator.replicate(len(problems))
+        batch.reset(problems)
+        self.reset()
+        rows = slice(None) if self.is_batched else 0
+        while not batch.state.terminated.all():
             observation = {key: array[rows].copy() for key, array in batch.buffers.items()}
-            state.actions[:] = _validate_actions(policy.act(observation), batch)
-        batch.launch_step()
-    policy.illegal_actions += int(state.illegal_actions.sum())
-    return batch
+            batch.state.actions[:] = _validate_actions(self.act(observation), batch)
+            batch.launch_step()
+        self.illegal_actions += int(batch.state.illegal_actions.sum())
+        return batch
 
 
 def _validate_actions(actions: ArrayLike, simulator: Simulator) -> np.ndarray:
@@ -124,9 +117,7 @@ class PolicyPlayer(Player):
         return self._own_simulator
 
     def warm_up(self, problem: Problem) -> None:
-        batch = _start_episodes(self._get_simulator_for(problem), self.policy, [problem])
-        if self.policy.is_stateless:
-            self.policy.act(batch.buffers)
+        self.policy.warm_up(self._get_simulator_for(problem), problem)
 
     def play_problems(self, problems: Sequence[Problem]) -> list[Outcome]:
         if not self.policy.is_batched:
@@ -140,7 +131,7 @@ class PolicyPlayer(Player):
 
     def _play_batch(self, problems: Sequence[Problem]) -> list[Outcome]:
         with Stopwatch() as stopwatch:
-            batch = run_episodes(self._get_simulator_for(problems[0]), self.policy, problems)
+            batch = self.policy.run_episodes(self._get_simulator_for(problems[0]), problems)
         illegal_counts = batch.state.illegal_actions.tolist()
         return [
             Outcome(

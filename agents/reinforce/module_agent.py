@@ -1,6 +1,6 @@
 """The agent that wraps a torch module from observations to logits."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
@@ -8,10 +8,11 @@ from torch import nn
 
 from agents.players.base import reset_agent
 from agents.players.policy import Policy
-from agents.reinforce.rollout import call_module, make_nan_error
+from agents.reinforce.rollout import RolloutWorker, call_module, make_nan_error
 from agents.training.devices import select_device
 from eua_gym.observation import ObservationConfig
-from eua_gym.simulator import Observation
+from eua_gym.protocols import Problem, RolloutConfig
+from eua_gym.simulator import Observation, Simulator
 
 
 class ModuleAgent(Policy):
@@ -35,16 +36,33 @@ class ModuleAgent(Policy):
         self.policy = module.to(self.device).eval()
         self.observation_config = observation_config
         self.input_shapes = input_shapes or {}
-        self.is_stateless = not hasattr(module, "reset")
-        self.is_batched = self.is_stateless
+        self.is_batched = not hasattr(module, "reset")
 
     def reset(self) -> None:
         reset_agent(self.policy)
 
-    def _check_shapes(self, batch: Mapping[str, torch.Tensor]) -> None:
+    def _create_worker(self, simulator: Simulator, problem_count: int) -> RolloutWorker:
+        self._check_shapes({key: space.shape for key, space in simulator.observation_space.items()})
+        batch = simulator.replicate(problem_count, rollout=RolloutConfig(skip_forced_steps=True))
+        return RolloutWorker(self.policy, batch, self.device)
+
+    def warm_up(self, simulator: Simulator, problem: Problem) -> None:
+        worker = self._create_worker(simulator, 1)
+        worker.start_episodes([problem], None, None)
+        if self.is_batched:
+            self.act(worker.simulator.buffers)
+
+    def run_episodes(self, simulator: Simulator, problems: Sequence[Problem]) -> Simulator:
+        """A module without state uses the trainer's rollout, which skips forced steps."""
+        if not self.is_batched:
+            return super().run_episodes(simulator, problems)
+        worker = self._create_worker(simulator, len(problems))
+        worker.run_episodes(problems)
+        return worker.simulator
+
+    def _check_shapes(self, shapes: Mapping[str, tuple[int, ...] | None]) -> None:
         for key, shape in self.input_shapes.items():
-            if key not in batch or batch[key].shape[1:] != shape:
-                shapes = {name: tuple(tensor.shape[1:]) for name, tensor in batch.items()}
+            if shapes.get(key) != shape:
                 raise ValueError(
                     f"the policy was trained on observations of shapes {dict(self.input_shapes)}, "
                     f"got {shapes}; use the kind of env that it was trained on, with "
@@ -72,7 +90,7 @@ class ModuleAgent(Policy):
             key: torch.as_tensor(array[None] if is_single else array, device=self.device)
             for key, array in arrays.items()
         }
-        self._check_shapes(batch)
+        self._check_shapes({key: tuple(tensor.shape[1:]) for key, tensor in batch.items()})
         mask = batch["action_mask"].cpu().numpy()
         logits = call_module(self.policy, batch).float().cpu().numpy()
         legal_logits = np.where(mask, logits, -np.inf)

@@ -15,11 +15,10 @@ from agents.training.checkpoints import Checkpoint
 from agents.training.devices import fork_rng, select_device
 from edgegym.validation import check_choice, check_count, reject_options
 from eua_gym.core.instance import Instance
-from eua_gym.core.objectives import Objective, UtilizationObjective
+from eua_gym.core.objectives import DEFAULT_UTILIZATION_WEIGHT, Objective, UtilizationObjective
 
 MAX_WIDTH = 4096
 DEFAULT_WIDTH = 16
-DEFAULT_UTILIZATION_WEIGHT = 0.5
 NO_SAMPLES = np.zeros((1, 0))  # The uniform_samples of one greedy episode, in a kernel.
 
 

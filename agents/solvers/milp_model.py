@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
-from scipy.spatial import ConvexHull
 
 from agents.solvers import highs
 from eua_gym.core import rules
@@ -49,6 +48,8 @@ def _compute_hull_facets(shares: np.ndarray, upper_bounds: np.ndarray) -> np.nda
 
     shares is (n_types, R), upper_bounds is (n_types,), and the result is (n_facets, n_types).
     """
+    from scipy.spatial import ConvexHull  # Most commands build no hull, and it loads slowly.
+
     type_count = len(upper_bounds)
     patterns = np.indices(upper_bounds + 1).reshape(type_count, -1).T
     is_feasible = (patterns @ shares <= 1 + rules.TOLERANCE).all(axis=1)

@@ -1,5 +1,6 @@
 """The exact optimum, by mixed-integer linear programming."""
 
+import importlib
 import time
 from dataclasses import dataclass
 
@@ -105,6 +106,7 @@ class MILPAgent(ObjectiveSolver):
                 f"{pair_count:,}; the agent search takes any size"
             )
         highs.start_worker()
+        importlib.import_module("scipy.spatial")  # For MILPModel, before the time limit starts.
         allocations = list(run_all_heuristics(instance).values())
         if self.objective is not None:
             return _maximize_objective(instance, self.objective, allocations, self.time_limit)

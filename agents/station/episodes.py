@@ -11,6 +11,7 @@ from pettingzoo.utils.conversions import aec_to_parallel_wrapper
 
 from agents import registry
 from agents.protocols import Agent, StationAgent
+from agents.station.schedulers import Scheduler
 from station_gym import Config
 
 
@@ -55,6 +56,11 @@ def play_station_episode(
     options: dict[str, Any] | None = None,
 ) -> StationEpisode:
     """Reset env with seed and options, and play it to its end."""
+    if isinstance(agent, Scheduler) and env.unwrapped.fixed_agents:
+        raise ValueError(
+            f"{agent.name} follows each client by its id, so it cannot play an env with "
+            "fixed_agents=True"
+        )
     if isinstance(env, AECEnv):
         env = aec_to_parallel_wrapper(env)
     observations, infos = env.reset(seed=seed, options=options)

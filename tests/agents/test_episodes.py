@@ -263,3 +263,9 @@ def test_bad_envs_and_orders_are_named():
     trace = eua_gym.TraceGenerator(n_users=5)(np.random.default_rng(0))
     with pytest.raises(ValueError, match=r"must be an eua_gym\.Instance, got Trace"):
         agents.load("mcf").allocate(trace)
+
+
+@pytest.mark.parametrize("make_env", [station_gym.parallel_env, station_gym.env])
+def test_a_scheduler_refuses_slots_as_agents(make_env):
+    with pytest.raises(ValueError, match="fixed_agents=True"):
+        agents.run_episode("preemptive", make_env(fixed_agents=True))

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 import torch
-from agents.reinforce.credit import compute_local_rewards
 
 import agents
 from agents.graph import sparse
@@ -12,6 +11,7 @@ from benchmarks.oracles.eua import compute_reward, make_small_instance
 from eua_gym import CLOUD, Instance, Scenario, UtilizationObjective, score
 from eua_gym.core.objectives import linearize_terms
 from eua_gym.generators.uniform import DEMAND_LEVELS
+from eua_gym.static.credit import compute_local_rewards
 
 
 @torch.no_grad()
