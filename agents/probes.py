@@ -1,5 +1,6 @@
 """Records what a user's functions return on fixed inputs, so that resuming detects a change."""
 
+import warnings
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -30,6 +31,15 @@ def _sample_allocations(problem: Problem) -> list[np.ndarray]:
     return allocations
 
 
+def _call_or_nan(function: object, problem: Problem, allocation: np.ndarray) -> float:
+    """A valid function may be undefined on a probe, such as one that serves no user."""
+    try:
+        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+            return call_scalar_function(function, problem, allocation)  # type: ignore[arg-type]
+    except Exception:
+        return np.nan
+
+
 def probe_functions(functions: Iterable[object], problems: Sequence[Problem]) -> str:
     """Return a digest of the values of objectives or metrics on random allocations of problems.
 
@@ -37,7 +47,7 @@ def probe_functions(functions: Iterable[object], problems: Sequence[Problem]) ->
     """
     callables = [function for function in functions if callable(function)]
     values = [
-        call_scalar_function(function, problem, allocation)
+        _call_or_nan(function, problem, allocation)
         for problem in (problems if callables else ())
         for allocation in _sample_allocations(problem)
         for function in callables

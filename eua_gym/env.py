@@ -125,7 +125,7 @@ def list_step_overrides(env: gymnasium.Env) -> list[str]:
         if type(env) not in checkers:
             overrides.append(f"the wrapper {type(env).__name__}")
         env = env.env
-    for name in ("reset", "step"):
+    for name in ("reset", "step", "action_masks"):
         if getattr(getattr(env, name), "__func__", None) is not getattr(SimulatorEnv, name):
             overrides.append(f"{type(env).__name__}.{name}")
     return overrides

@@ -4,7 +4,7 @@ import copy
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 import gymnasium
@@ -40,7 +40,7 @@ class Suite(ABC):
     default_size: int
     max_chunk_size: int
     fixed_size: int | None = None  # The number of problems, if they are not sampled.
-    has_user_code = False  # Whether wrappers or a subclass's methods take part in an episode.
+    has_step_overrides = False  # Whether wrappers or a subclass's methods take part in an episode.
 
     def get_episode_seed(self, index: int) -> int:
         return derive_episode_seed(Stream.TEST, self.seed, SUITE_VERSION, index)
@@ -99,7 +99,7 @@ class EUASuite(Suite):
         made_spec = self.env.unwrapped.spec
         assert made_spec is not None
         self.registered_spec = gymnasium.spec(made_spec.id)
-        self.has_user_code = bool(list_step_overrides(self.env))
+        self.has_step_overrides = bool(list_step_overrides(self.env))
         self.default_size = self.simulator.default_test_size
         self.max_chunk_size = self.simulator.test_batch_size
         self.problems = problems
@@ -110,9 +110,11 @@ class EUASuite(Suite):
         if self.problems is not None:
             self.fixed_size = len(self.problems)
 
+    def _list_problem_options(self) -> list[str]:
+        return [field.name for field in fields(self.simulator.scenario.config)]
+
     def _check_problems(self, problems: Sequence[Problem]) -> None:
-        names = [field.name for field in fields(self.simulator.scenario.config)]
-        unused = {name: self.options.get(name) for name in names}
+        unused = {name: self.options.get(name) for name in self._list_problem_options()}
         reject_options("together with a list of instances", **unused)
         problem_type = self.simulator.problem_type
         for index, problem in enumerate(problems):
@@ -138,7 +140,7 @@ class EUASuite(Suite):
 
     def get_fractions(self) -> tuple[str, ...]:
         fractions = self.simulator.get_fractions()
-        if self.has_user_code:  # The rewards may have any scale.
+        if self.has_step_overrides:  # The rewards may have any scale.
             return tuple(name for name in fractions if name != "reward")
         return fractions
 
@@ -167,13 +169,15 @@ class EUASuite(Suite):
         player = create_player(agent, self.simulator)
         if is_named:
             player.check_objective()
-        return player.describe_agent()
+        if not self.has_step_overrides:
+            return player.describe_agent()
+        return player.describe_agent() + player.describe_wrapped_play()
 
     def evaluate_agent(self, agent: object, indices: range) -> list[Row]:
         problems = [self.get_problem(index) for index in indices]
         player = create_player(agent, self.simulator)
         player.warm_up(problems[0])
-        if self.has_user_code:
+        if self.has_step_overrides:
             return self._play_through_env(agent, indices, problems)
         outcomes: list[Outcome] = []
         try:
@@ -196,8 +200,11 @@ class EUASuite(Suite):
         """Return an env in its initial state, whose spaces fit problem."""
         if self.problems is None or not self.simulator.find_incompatibility(problem):
             return copy.deepcopy(self.env)
-        options = self.options | {self.simulator.problem_name: problem}
-        return gymnasium.make(self.registered_spec, **options)
+        options = self.registered_spec.kwargs | self.options
+        for name in self._list_problem_options():
+            options.pop(name, None)
+        options[self.simulator.problem_name] = problem
+        return gymnasium.make(replace(self.registered_spec, kwargs={}), **options)
 
     def _play_through_env(
         self, agent: object, indices: range, problems: Sequence[Problem]

@@ -55,14 +55,14 @@ class EvaluationTask:
         return isinstance(self.source, str | os.PathLike) and not is_import_path(self.source)
 
     @property
-    def has_user_code(self) -> bool:
+    def requires_replay_check(self) -> bool:
         """Whether the agent or the env runs code that the suite's digest does not probe."""
         plain_types = (bool, int, float, str, os.PathLike, type(None))
         has_plain_options = all(
             isinstance(value, plain_types) and not is_import_path(value)
             for value in self.options.values()
         )
-        return self.suite.has_user_code or not (self.is_named and has_plain_options)
+        return self.suite.has_step_overrides or not (self.is_named and has_plain_options)
 
     def load_agent(self) -> object:
         return self.suite.load_agent(self.source, self.options)
@@ -138,7 +138,7 @@ def _read_saved_rows(chunk: _Chunk) -> list[Row] | None:
     saved = json.loads(chunk.path.read_text())
     if saved["digest"] != chunk.task.suite.compute_digest(chunk.indices):
         return None
-    if chunk.task.has_user_code:
+    if chunk.task.requires_replay_check:
         (row,) = _evaluate_chunk(chunk._replace(indices=chunk.indices[:1]), True, False)
         if not _are_rows_equal(row, saved["rows"][0]):
             return None

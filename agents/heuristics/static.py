@@ -17,7 +17,7 @@ _NO_UNIFORMS = np.empty(0)
 @inline
 def _allocate_in_order(
     rule: Rule,
-    empty: Choice,
+    shared: Choice,
     order: np.ndarray,
     uniforms: np.ndarray,
     users: np.ndarray,
@@ -26,12 +26,12 @@ def _allocate_in_order(
     scores: np.ndarray,
     allocation: np.ndarray,
 ) -> None:
-    """Write allocation (n_users,). `empty` holds the arrays that all choices share."""
+    """Write allocation (n_users,). All choices have the arrays of `shared`."""
     demands = users[:, DEMAND_OFFSET:]
-    options = empty.options
-    capacities = empty.capacities
-    load = empty.load
-    resource_count = empty.n_provided_resources
+    options = shared.options
+    capacities = shared.capacities
+    load = shared.load
+    resource_count = shared.n_provided_resources
     mean = 0.0
     mean_square = 0.0
     for user in order:
@@ -44,27 +44,27 @@ def _allocate_in_order(
             continue
         if rule.reads_noise:
             for option in range(count):
-                empty.noise[option] = option == int(uniforms[user] * count)
+                shared.noise[option] = option == int(uniforms[user] * count)
         choice = Choice(
             option_count=count,
             options=options,
-            noise=empty.noise,
-            scratch=empty.scratch,
+            noise=shared.noise,
+            scratch=shared.scratch,
             x=users[user, 0],
             y=users[user, 1],
             demand=demands[user],
-            servers=empty.servers,
+            servers=shared.servers,
             capacities=capacities,
             load=load,
-            user_counts=empty.user_counts,
+            user_counts=shared.user_counts,
             n_provided_resources=resource_count,
             mean_utilization=mean,
             mean_square_utilization=mean_square,
             has_time=False,
             slot=0,
             departure=0,
-            velocity=empty.velocity,
-            last_departures=empty.last_departures,
+            velocity=shared.velocity,
+            last_departures=shared.last_departures,
         )
         server = select_server(rule, choice, scores)
         allocation[user] = server
@@ -74,7 +74,7 @@ def _allocate_in_order(
             after = before + rules.compute_utilization(demands[user], capacity, resource_count)
             mean += (after - before) / len(capacities)
             mean_square += (after * after - before * before) / len(capacities)
-        rules.assign_user(demands, user, load, empty.user_counts, server)
+        rules.assign_user(demands, user, load, shared.user_counts, server)
 
 
 @jit
@@ -93,13 +93,13 @@ def _allocate_users(
     """
     n_servers = len(servers)
     capacities = servers[:, CAPACITY_OFFSET:]
-    provided_count = 0
+    provided_count = 0  # Instance.n_provided_resources, which takes NumPy longer than a heuristic.
     for k in range(capacities.shape[1]):
         is_provided = False
         for server in range(n_servers):
             is_provided |= capacities[server, k] > 0
         provided_count += is_provided
-    empty = Choice(
+    shared = Choice(
         option_count=0,
         options=np.empty(n_servers, np.int64),
         noise=np.zeros(n_servers),
@@ -124,7 +124,7 @@ def _allocate_users(
     allocation = np.empty(len(users), np.int64)
     _allocate_in_order(
         Rule(*rule_fields),
-        empty,
+        shared,
         order,
         uniforms,
         users,

@@ -12,7 +12,7 @@ from agents.reinforce.module_learner import ModuleLearner, ModuleLearnerConfig
 from agents.training.config import Hidden, serialize_value
 from agents.training.devices import select_env_device
 from edgegym.validation import check_count, reject_options
-from eua_gym import LinearObjective, UtilizationObjective
+from eua_gym.core.objectives import CompiledObjective
 
 __all__ = ["PRESETS", "PolicyTraining", "build_agent"]
 
@@ -81,7 +81,7 @@ class PolicyTraining(ModuleLearnerConfig):
         }
         values["observes_objective"] = config.observe_objective
         values["objective_class"] = None
-        if type(objective) in (LinearObjective, UtilizationObjective):
+        if isinstance(objective, CompiledObjective):
             values["objective_class"] = type(objective).__name__
             values["objective_fields"] = serialize_value(objective)
         # Resuming checks a module by its state_dict, so that its code may be edited.

@@ -89,11 +89,11 @@ class TrainedModuleAgent(ModuleAgent):
     def get_default_objective(self) -> Objective | None:
         if self._objective is not None or self.observation_config.observe_objective is False:
             return self._objective
-        if self._objective_class is not None and isinstance(self._objective_fields, dict):
+        if self._objective_class in _OBJECTIVE_CLASSES and isinstance(self._objective_fields, dict):
             return _OBJECTIVE_CLASSES[self._objective_class](**self._objective_fields)
         if self._objective_class is not None:
             raise ValueError(
-                "the policy was trained on a LinearObjective with functions as coefficients, which "
+                f"the policy was trained on a {self._objective_class} with code of your own, which "
                 "a checkpoint cannot hold: pass it to agents.load as objective="
             )
         return None

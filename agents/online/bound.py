@@ -87,11 +87,11 @@ class UpperBoundPlayer(Player[Trace]):
             outcomes.append(Outcome(metrics, None, stopwatch.seconds))
         return outcomes
 
+    def describe_wrapped_play(self) -> list[str]:
+        raise ValueError("upper-bound holds only for an env without wrappers")
+
     def control_env(self, env: gymnasium.Env) -> AbstractContextManager[ActionSelector]:
-        raise ValueError(
-            "upper-bound is a bound, not a policy: it plays no episode, and holds only for an env "
-            "without wrappers"
-        )
+        raise ValueError("upper-bound is a bound, not a policy: it plays no episode")
 
 
 class UpperBoundSolver:

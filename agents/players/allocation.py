@@ -2,10 +2,18 @@
 
 import copy
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 import numpy as np
 
-from agents.players.base import Outcome, ServerPlayer, Stopwatch, is_built_in, reset_agent
+from agents.players.base import (
+    WRAPPED_PLAN_NOTE,
+    Outcome,
+    ServerPlayer,
+    Stopwatch,
+    is_built_in,
+    reset_agent,
+)
 from agents.protocols import Agent, Optimizer, Solver
 from eua_gym import Instance, LinearObjective, score
 from eua_gym.simulator import Simulator
@@ -38,12 +46,15 @@ class AllocationPlayer(ServerPlayer[Instance]):
             notes.append("optimizes another objective")
         return notes
 
+    def describe_wrapped_play(self) -> list[str]:
+        return [WRAPPED_PLAN_NOTE] if isinstance(self.agent, Optimizer) else []
+
     def check_objective(self) -> None:
         if isinstance(self.agent, Optimizer):
             self.agent.check_objective(self.simulator.objective)
 
     def warm_up(self, problem: Instance) -> None:
-        """A user's code never sees the small instance, which lacks any attributes of its own."""
+        """Run a built-in agent on a small instance."""
         # Two users on two servers that both cover them, with the problem's number of resources.
         instance = Instance(
             np.ones((2, problem.users.shape[1])), np.ones((2, problem.servers.shape[1]))
@@ -54,7 +65,9 @@ class AllocationPlayer(ServerPlayer[Instance]):
         agent = copy.copy(self.agent)
         if isinstance(agent, Optimizer) and isinstance(agent.objective, LinearObjective):
             agent.objective = LinearObjective()  # type: ignore[misc]
-        agent.allocate(instance)
+        # The start of a search may be a user's agent, which may require a subclass of Instance.
+        with suppress(Exception):
+            agent.allocate(instance)
 
     def play_problems(self, problems: Sequence[Instance]) -> Iterator[Outcome]:
         return map(self._play_instance, problems)

@@ -14,6 +14,7 @@ from eua_gym.encoding import encode_server, is_server_omitted
 from eua_gym.protocols import Problem
 from eua_gym.simulator import Simulator
 
+WRAPPED_PLAN_NOTE = "plans for the env without its wrappers"
 type ActionSelector = Callable[[object], object]  # From an env's observation to its action.
 
 
@@ -51,6 +52,10 @@ class Player[P: Problem](ABC):
     @abstractmethod
     def describe_agent(self) -> list[str]:
         """Return the notes that a table puts beside the agent."""
+
+    def describe_wrapped_play(self) -> list[str]:
+        """Return further notes for an env with wrappers, or raise if it cannot be played."""
+        return []
 
     def check_objective(self) -> None:  # noqa: B027
         """Raise ValueError if users expect the agent to optimize the objective, and it cannot."""

@@ -43,7 +43,7 @@ class Policy(ABC):
 
         Args:
             observation: As the env gives it.
-            action_mask: The bool mask, for an observation that a wrapper has removed it from.
+            action_mask: A bool mask that replaces the observation's, from a wrapper.
         """
 
     @abstractmethod
@@ -105,16 +105,16 @@ class PolicyPlayer(Player):
     def __init__(self, simulator: Simulator, policy: Policy) -> None:
         super().__init__(simulator)
         self.policy = policy
-        self._own_simulator = simulator.adapt_to_policy(policy.observation_config)
+        self._policy_simulator = simulator.adapt_to_policy(policy.observation_config)
 
     def describe_agent(self) -> list[str]:
-        return self._own_simulator.describe_foresight()
+        return self._policy_simulator.describe_foresight()
 
     def _get_simulator_for(self, problem: Problem) -> Simulator:
-        if self._own_simulator.find_incompatibility(problem, check_bounds=False):
+        if self._policy_simulator.find_incompatibility(problem, check_bounds=False):
             config = self.policy.observation_config
-            self._own_simulator = self.simulator.adapt_to_policy(config, problem)
-        return self._own_simulator
+            self._policy_simulator = self.simulator.adapt_to_policy(config, problem)
+        return self._policy_simulator
 
     def warm_up(self, problem: Problem) -> None:
         self.policy.warm_up(self._get_simulator_for(problem), problem)
@@ -126,7 +126,7 @@ class PolicyPlayer(Player):
         return [outcome for _, group in groups for outcome in self._play_batch(list(group))]
 
     def _get_observation_shape(self, problem: Problem) -> tuple[int, ...]:
-        observes_users = self._own_simulator.observation_config.observe_users
+        observes_users = self._policy_simulator.observation_config.observe_users
         return (*problem.servers.shape, len(problem.users) if observes_users else 0)
 
     def _play_batch(self, problems: Sequence[Problem]) -> list[Outcome]:
@@ -148,7 +148,7 @@ class PolicyPlayer(Player):
         base_env = env.unwrapped
         assert isinstance(base_env, SimulatorEnv)
         self.policy.reset()
-        if self._own_simulator.observation_config == self.simulator.observation_config:
+        if self._policy_simulator.observation_config == self.simulator.observation_config:
             yield partial(self._act_in_env, env)
         else:
             self._check_order()
@@ -161,17 +161,22 @@ class PolicyPlayer(Player):
         self.policy.illegal_actions += int(self.simulator.state.illegal_actions[0])
 
     def _check_order(self) -> None:
-        order = self._own_simulator.observation_config.order
+        order = self._policy_simulator.observation_config.order
         if order != self.simulator.observation_config.order:
             raise ValueError(
                 f"the policy was trained with order={order!r}: pass that to the env, or the other "
                 "order to play in it regardless"
             )
 
+    def _get_wrapper_mask(self, env: gymnasium.Env) -> np.ndarray | None:
+        """Return the (n_actions,) result of action_masks(), if a wrapper or subclass changes it."""
+        mask = np.asarray(env.get_wrapper_attr("action_masks")(), bool)
+        return None if np.array_equal(mask, self.simulator.state.action_mask[0]) else mask
+
     def _act_in_env(self, env: gymnasium.Env, observation: object) -> object:
-        mask = None
-        if not (isinstance(observation, Mapping) and "action_mask" in observation):
-            mask = env.get_wrapper_attr("action_masks")()
+        mask = self._get_wrapper_mask(env)
+        if mask is None and not (isinstance(observation, Mapping) and "action_mask" in observation):
+            mask = self.simulator.state.action_mask[0] > 0
         action = self.policy.act(observation, mask)  # type: ignore[arg-type]
         if isinstance(env.action_space, gymnasium.spaces.Discrete) and np.size(action) == 1:
             return np.asarray(action).item()
@@ -182,13 +187,8 @@ class PolicyPlayer(Player):
     ) -> object:
         replica = base_env.replica
         assert replica is not None
-        if self._has_changed_values(observation):
-            kind = replica.observation_config.observation
-            if kind != self.simulator.observation_config.observation:
-                raise ValueError(
-                    "a wrapper changes an observation that the policy does not read: pass "
-                    f"observation={kind!r} to the env"
-                )
+        if self._is_changed(observation) or self._get_wrapper_mask(env) is not None:
+            self._check_env_has_options()
             return self._act_in_env(env, observation)
         check_action_space(env)
         own_observation = {key: row.copy() for key, row in replica.first_env_buffers}
@@ -198,9 +198,29 @@ class PolicyPlayer(Player):
             return int(mask.argmin()) if not mask.all() else len(mask) - 1
         return convert_to_action(self.simulator, decode_server(replica, action))
 
-    def _has_changed_values(self, observation: object) -> bool:
-        """Return whether a wrapper has changed an array of the env's own observation."""
-        return isinstance(observation, Mapping) and any(
-            key in observation and not np.array_equal(observation[key], row)
-            for key, row in self.simulator.first_env_buffers
-        )
+    def _is_changed(self, observation: object) -> bool:
+        """Return whether a wrapper has changed or removed some arrays of the env's observation.
+
+        One that keeps none of the keys, such as FlattenObservation, only changes their form.
+        """
+        buffers = self.simulator.first_env_buffers
+        if not isinstance(observation, Mapping) or not any(
+            key in observation for key, _ in buffers
+        ):
+            return False
+        return not all(np.array_equal(observation.get(key), row) for key, row in buffers)  # type: ignore[arg-type]
+
+    def _check_env_has_options(self) -> None:
+        """Raise unless the env's observation is the policy's, apart from its number of rows."""
+        env_options = self.simulator.observation_config.get_set_options()
+        options = self._policy_simulator.observation_config.get_set_options()
+        missing = [
+            f"{name}={value!r}"
+            for name, value in options.items()
+            if name != "max_candidates" and env_options.get(name) != value
+        ]
+        if missing:
+            raise ValueError(
+                "a wrapper changes the env's observation or mask, but the policy requires another "
+                f"one: pass {', '.join(missing)} to the env"
+            )

@@ -108,7 +108,7 @@ class ReinforceConfig(RunConfig):
     def make_simulator(self) -> Simulator:
         """Return the env's simulator, with the candidate observation unless an option sets one."""
         options = self.get_env_options()
-        if options.keys() & {"max_candidates", "observe_users"}:  # Each fits only one observation.
+        if options.keys() & {"max_candidates", "observe_users"}:  # make validates these against it.
             options.setdefault("observation", "candidates")
         env = make_env(self.env, **options)
         if overrides := list_step_overrides(env):

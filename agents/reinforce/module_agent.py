@@ -77,15 +77,16 @@ class ModuleAgent(Policy):
 
         Args:
             observation: That of a single env, or a batch from a vector env, which gives an array.
-            action_mask: None, as the module requires an observation that has the mask.
+            action_mask: A bool mask that replaces the observation's.
         """
-        if action_mask is not None or not isinstance(observation, Mapping):
+        if not isinstance(observation, Mapping) or "action_mask" not in observation:
             raise ValueError(
                 'a torch module requires the env\'s dict observation, with "action_mask"; got '
                 f"{type(observation).__name__}"
             )
         is_single = observation["action_mask"].ndim == 1
-        arrays = dict(observation, action_mask=observation["action_mask"] > 0)
+        is_legal = observation["action_mask"] > 0 if action_mask is None else action_mask
+        arrays = dict(observation, action_mask=is_legal)
         batch = {
             key: torch.as_tensor(array[None] if is_single else array, device=self.device)
             for key, array in arrays.items()

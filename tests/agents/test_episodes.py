@@ -6,8 +6,10 @@ import gymnasium
 import numpy as np
 import pettingzoo
 import pytest
+import torch
 from gymnasium import wrappers
 from gymnasium.envs.registration import WrapperSpec
+from torch import nn
 
 import agents
 import eua_gym
@@ -148,18 +150,36 @@ def test_a_checkpoint_is_scored_on_the_envs_objective(name):
     assert get_rewards([name], "EUA-Online-v0", 1, **options) == pytest.approx([info["reward"]])
 
 
+class DistanceCostPolicy(nn.Module):
+    """Serves a user only where the distance costs nothing."""
+
+    def __init__(self, observation_space):
+        super().__init__()
+        self.weight = nn.Parameter(torch.tensor(1000.0))
+
+    def forward(self, observation):
+        costs = observation["candidates"][..., eua_gym.CandidateField.DISTANCE_COST]
+        return nn.functional.pad(1 - self.weight * costs, (0, 1))
+
+
 def test_a_module_observes_the_envs_objective_and_not_that_of_its_training(tmp_path):
     objective = eua_gym.LinearObjective(distance_cost=0.05)
     run = agents.train_policy(
-        "mlp", steps=1, n_users=20, objective=objective, out=tmp_path, validation_instances=1
+        DistanceCostPolicy,
+        steps=1,
+        n_users=20,
+        objective=objective,
+        out=tmp_path,
+        validation_instances=1,
     )
     instance = eua_gym.Scenario(n_users=60).sample(0)
     env = gymnasium.make("EUA-v0", instance=instance, observation="candidates", cloud="always")
-    agent = agents.load(run)
+    agent = agents.load(run, policy=DistanceCostPolicy)
     observation, _ = env.reset()
     for _ in range(60):
         observation, reward, _, _, _ = env.step(agent.act(observation))
-    assert get_rewards([run], instances=[instance]) == pytest.approx([reward])
+    assert get_rewards([agent], instances=[instance]) == pytest.approx([reward])
+    assert reward > 0.5 > eua_gym.score(instance, agent.allocate(instance)).reward
 
 
 @pytest.mark.parametrize("jobs", [1, 2])
@@ -179,8 +199,16 @@ def test_evaluate_plays_through_wrappers_and_subclasses(variant, change, jobs, r
 def test_a_wrapped_id_takes_instances_of_another_shape(register):
     instance = eua_gym.Scenario(n_users=9, server_fraction=0.2).sample(0)
     (plain,) = get_rewards(["greedy"], instances=[instance])
-    env_id = register(wrapper="ShiftedReward")
+    env_id = register(wrapper="ShiftedReward", **STATIC_OPTIONS)
     assert get_rewards(["greedy"], env_id, [instance]) == pytest.approx([plain + 9])
+
+
+def test_solvers_and_bounds_say_that_they_ignore_wrappers(register):
+    env_id = register("EUA-Online-v0", wrapper="ShiftedReward", **ONLINE_OPTIONS)
+    notes = agents.evaluate(["hindsight"], env_id, 1).notes
+    assert "without its wrappers" in notes["hindsight"]
+    with pytest.raises(ValueError, match="only for an env without wrappers"):
+        agents.evaluate(["upper-bound"], env_id, 1)
 
 
 def test_max_episode_steps_truncates_an_evaluation():
@@ -227,6 +255,27 @@ def test_an_observation_wrapper_reaches_a_policy_or_is_an_error():
     assert agents.run_episode(agent, env.env, seed=0).info != info
     with pytest.raises(ValueError, match="pass observation='candidates' to the env"):
         agents.run_episode(agent, make_blind_env("servers"), seed=0)
+    with pytest.raises(ValueError, match="pass cloud='last_resort', observe_duration=True to"):
+        agents.run_episode("online-deua", env, seed=0)
+    flat = wrappers.FlattenObservation(gymnasium.make("EUA-Online-v0", **ONLINE_OPTIONS))
+    assert agents.run_episode(agent, flat, 0).info == agents.run_episode(agent, flat.env, 0).info
+
+
+class CloudOnly(gymnasium.Wrapper):
+    def action_masks(self):
+        return np.arange(self.action_space.n) == self.action_space.n - 1
+
+
+class FirstLegalModel:
+    def predict(self, observation, deterministic, action_masks):
+        return action_masks.argmax(), None
+
+
+def test_a_policy_gets_the_mask_of_a_wrapper():
+    env = gymnasium.make("EUA-Online-v0", observation="candidates", **ONLINE_OPTIONS)
+    for agent in (FirstLegalModel(), "online"):
+        assert agents.run_episode(agent, env, seed=0).info["allocated"] > 0
+        assert agents.run_episode(agent, CloudOnly(env), seed=0).info["allocated"] == 0
 
 
 def test_a_function_gets_the_wrappers_observation():

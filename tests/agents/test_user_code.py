@@ -190,7 +190,7 @@ class MethodObjective:
 
 
 def sum_in_generator_expression(instance, allocation):
-    return sum(SCALE * (server < 0) for server in allocation)
+    return sum(SCALE * (server >= 0) for server in allocation)
 
 
 def read_foreign_object(instance, allocation):
@@ -260,8 +260,7 @@ class Interrupter:
 @pytest.mark.parametrize(
     ("agent", "options"),
     [
-        *(("mcf", problem) for problem in USER_FUNCTIONS if len(problem) == 1),
-        ("mcf", {"objective": MethodObjective(), "n_users": 12}),
+        *(("mcf", problem) for problem in USER_FUNCTIONS),
         ("mcf", {"metrics": {"mine": read_foreign_object}, "n_users": 12}),
         (ConfiguredAgent(), {"n_users": 12}),
     ],
@@ -276,6 +275,12 @@ def test_evaluation_reuses_no_rows_after_a_change(agent, options, tmp_path, monk
     change_everything(monkeypatch)
     resumed = evaluate(resume_dir=tmp_path).rows.drop(columns="seconds")
     assert resumed.equals(evaluate().rows.drop(columns="seconds")) and not resumed.equals(before)
+
+
+def test_a_metric_may_be_undefined_where_no_user_is_served(tmp_path):
+    metrics = {"busiest": lambda _, allocation: np.bincount(allocation[allocation >= 0]).max()}
+    results = agents.evaluate(["mcf"], instances=2, n_users=1, metrics=metrics, resume_dir=tmp_path)
+    assert results.rows["busiest"].tolist() == [1, 1]
 
 
 @pytest.mark.parametrize("agent", [select_first_legal, "search", "online"])
