@@ -116,6 +116,8 @@ def as_agent(
             f"{unknown[0]} does not define the observation: pass it to evaluate or gymnasium.make. "
             f"A policy's options are {', '.join(names)}"
         )
+    if isinstance(policy, type):
+        raise ValueError(f"policy must be an instance, got the class {policy.__name__}")
     config = ObservationConfig(**env_options)
     if hasattr(policy, "predict"):
         if normalizer is None and hasattr(policy, "get_vec_normalize_env"):

@@ -17,6 +17,8 @@ from eua_gym.simulator import Simulator
 if TYPE_CHECKING:
     from pettingzoo import AECEnv, ParallelEnv
 
+type PettingZooEnv = ParallelEnv | AECEnv
+
 
 @dataclass(frozen=True)
 class EpisodeResult:
@@ -78,7 +80,7 @@ def play_through_env(
 
 def run_episode(
     agent: object,
-    env: gymnasium.Env | ParallelEnv | AECEnv,
+    env: gymnasium.Env | PettingZooEnv,
     seed: int | None = None,
     options: dict[str, Any] | None = None,
 ) -> EpisodeResult:
@@ -87,7 +89,7 @@ def run_episode(
     Args:
         agent: An agent, anything that agents.load takes, or a policy that as_agent takes.
         env: An EUA env or a station env, with any wrappers.
-        seed: The seed of env.reset.
+        seed: The seed of env.reset. It also selects the random stream of our station agents.
         options: The options of env.reset.
     """
     if isinstance(env, gymnasium.vector.VectorEnv) or not hasattr(env, "unwrapped"):

@@ -11,6 +11,7 @@ from edgegym.rendering import RENDER_MODES, Viewer
 from edgegym.validation import check_choice
 from eua_gym.encoding import decode_server, encode_server
 from eua_gym.observation import ObservationConfig
+from eua_gym.protocols import Problem
 from eua_gym.simulator import Observation, Simulator
 
 FIGURE_SIZE = (9, 6.4)
@@ -29,6 +30,7 @@ class SimulatorEnv(gymnasium.Env):
     # policy gets the observation of its training, whatever wrappers do to its actions.
     replica_config: ObservationConfig | None = None
     replica: Simulator | None = None
+    default_problem: Problem | None = None  # If set, reset plays it instead of a sample.
 
     def __init__(self, simulator: Simulator, render_mode: str | None) -> None:
         check_choice("render_mode", render_mode, (None, *RENDER_MODES))
@@ -64,7 +66,9 @@ class SimulatorEnv(gymnasium.Env):
             options: {"instance": instance}, or {"trace": trace} in an online env, to play that.
         """
         super().reset(seed=seed)
-        problem = self.simulator.sample_problem(self.np_random, options)
+        problem = self.default_problem
+        if problem is None or (options or {}).get(self.simulator.problem_name) is not None:
+            problem = self.simulator.sample_problem(self.np_random, options)
         self.simulator.reset([problem])
         self.replica = None
         if self.replica_config is not None:

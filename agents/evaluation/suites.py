@@ -1,10 +1,9 @@
 """Test suites: numbered problems of one env, and how an agent is measured on them."""
 
-import copy
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import fields, replace
+from dataclasses import fields
 from typing import Any
 
 import gymnasium
@@ -12,7 +11,7 @@ import numpy as np
 
 from agents import registry
 from agents.adapter import as_agent
-from agents.envs import make_env
+from agents.envs import EnvFactory, make_env
 from agents.episodes import create_player, get_simulator, play_through_env
 from agents.players.base import Outcome, PlayerFactory
 from agents.probes import probe_functions
@@ -23,7 +22,7 @@ from edgegym.user_code import import_object, is_import_path
 from edgegym.validation import check_count, reject_options
 from eua_gym import InfeasibleAllocation
 from eua_gym.core.objectives import call_scalar_function
-from eua_gym.env import list_step_overrides
+from eua_gym.env import SimulatorEnv, list_step_overrides
 from eua_gym.protocols import Problem
 
 # Part of every problem's seed. A released version keeps its problems.
@@ -93,13 +92,13 @@ class EUASuite(Suite):
         self.options = dict(options or {})
         self.seed = seed
         self.metrics = dict(metrics or {})
-        # Workers get a copy of the env, as they may not have its registration.
-        self.env = make_env(env, **self.options)
-        self.simulator = get_simulator(self.env)
-        made_spec = self.env.unwrapped.spec
-        assert made_spec is not None
-        self.registered_spec = gymnasium.spec(made_spec.id)
-        self.has_step_overrides = bool(list_step_overrides(self.env))
+        prototype = make_env(env, **self.options)
+        assert prototype.unwrapped.spec is not None
+        self.env_factory = EnvFactory(prototype.unwrapped.spec.id)
+        self.simulator = get_simulator(prototype)
+        self.has_step_overrides = bool(list_step_overrides(prototype))
+        self.has_listed_problems = problems is not None
+        prototype.close()
         self.default_size = self.simulator.default_test_size
         self.max_chunk_size = self.simulator.test_batch_size
         self.problems = problems
@@ -145,7 +144,7 @@ class EUASuite(Suite):
         return fractions
 
     def get_cache_key(self) -> object:
-        return self.registered_spec, self.options, self.seed, list(self.metrics)
+        return self.env_factory.spec, self.options, self.seed, list(self.metrics)
 
     def compute_digest(self, indices: range) -> str:
         problems = [self.get_problem(index) for index in indices]
@@ -196,32 +195,50 @@ class EUASuite(Suite):
                 row[name] = call_scalar_function(function, problem, outcome.allocation)
         return row | {"seconds": outcome.seconds}
 
-    def _copy_env_for(self, problem: Problem) -> gymnasium.Env:
-        """Return an env in its initial state, whose spaces fit problem."""
-        if self.problems is None or not self.simulator.find_incompatibility(problem):
-            return copy.deepcopy(self.env)
-        options = self.registered_spec.kwargs | self.options
-        for name in self._list_problem_options():
-            options.pop(name, None)
-        options[self.simulator.problem_name] = problem
-        return gymnasium.make(replace(self.registered_spec, kwargs={}), **options)
+    def _make_env_for(self, problem: Problem) -> gymnasium.Env:
+        """Return a new env whose spaces fit problem."""
+        if not (self.has_listed_problems and self.simulator.find_incompatibility(problem)):
+            return self.env_factory.make_env(self.options)
+        options = self.options | {self.simulator.problem_name: problem}
+        return self.env_factory.make_env(options, omitted=self._list_problem_options())
 
     def _play_through_env(
         self, agent: object, indices: range, problems: Sequence[Problem]
     ) -> list[Row]:
-        """Each episode has a new env, so that no result depends on the size of a chunk."""
+        """One env plays all problems that fit its spaces, as in a loop of the user's."""
         rows = []
-        for index, problem in zip(indices, problems, strict=True):
-            env = self._copy_env_for(problem)
-            simulator = get_simulator(env)
-            player = create_player(agent, simulator)
-            options = {simulator.problem_name: problem}
-            result = play_through_env(player, env, self.get_episode_seed(index), options)
-            metrics = simulator.compute_metrics()[0] | {
-                "reward": result.total_reward,
-                "illegal_actions": int(simulator.state.illegal_actions[0]),
-            }
-            outcome = Outcome(metrics, simulator.get_allocation(0), result.seconds)
-            rows.append(self._create_row(simulator.get_problem(0), outcome))
+        env = self._make_env_for(problems[0])
+        try:
+            for index, problem in zip(indices, problems, strict=True):
+                if self.has_listed_problems and get_simulator(env).find_incompatibility(problem):
+                    env.close()
+                    env = self._make_env_for(problem)
+                rows.append(self._play_episode(agent, env, index, problem))
+        finally:
             env.close()
         return rows
+
+    def _play_episode(self, agent: object, env: gymnasium.Env, index: int, problem: Problem) -> Row:
+        """A reset that supplies a problem of its own replaces a sampled one, but no listed one."""
+        base_env = env.unwrapped
+        assert isinstance(base_env, SimulatorEnv)
+        simulator = base_env.simulator
+        name = simulator.problem_name
+        if reason := simulator.find_incompatibility(problem, check_bounds=False):
+            raise ValueError(
+                f"test {name} {index} does not fit the env's spaces: {reason}. Pass "
+                'observation="candidates", which allows any shape.'
+            )
+        base_env.default_problem = problem
+        options = {name: problem} if self.has_listed_problems else None
+        player = create_player(agent, simulator)
+        result = play_through_env(player, env, self.get_episode_seed(index), options)
+        played_problem = simulator.get_problem(0)
+        if self.has_listed_problems and played_problem != problem:
+            raise ValueError(f"the env's reset replaced instances[{index}] by another {name}")
+        metrics = simulator.compute_metrics()[0] | {
+            "reward": result.total_reward,
+            "illegal_actions": int(simulator.state.illegal_actions[0]),
+        }
+        outcome = Outcome(metrics, simulator.get_allocation(0), result.seconds)
+        return self._create_row(played_problem, outcome)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from agents.heuristics.online import OnlineHeuristicPlayer
 from agents.online.hindsight_model import HindsightModel
 from agents.online.offline import compute_trivial_bound, validate_simulator
-from agents.players.base import WRAPPED_PLAN_NOTE, Outcome, Player, ServerPlayer, Stopwatch
+from agents.players.base import Outcome, Player, ServerPlayer, Stopwatch
 from agents.solvers import highs
 from edgegym.validation import check_positive
 from eua_gym import CLOUD, Trace
@@ -37,9 +37,6 @@ class HindsightPlayer(ServerPlayer[Trace]):
 
     def describe_agent(self) -> list[str]:
         return ["sees whole trace"]
-
-    def describe_wrapped_play(self) -> list[str]:
-        return [WRAPPED_PLAN_NOTE]
 
     def warm_up(self, problem: Trace) -> None:
         highs.start_worker()

@@ -7,7 +7,6 @@ from contextlib import suppress
 import numpy as np
 
 from agents.players.base import (
-    WRAPPED_PLAN_NOTE,
     Outcome,
     ServerPlayer,
     Stopwatch,
@@ -45,9 +44,6 @@ class AllocationPlayer(ServerPlayer[Instance]):
         if has_other_objective and self.simulator.is_objective_explicit:
             notes.append("optimizes another objective")
         return notes
-
-    def describe_wrapped_play(self) -> list[str]:
-        return [WRAPPED_PLAN_NOTE] if isinstance(self.agent, Optimizer) else []
 
     def check_objective(self) -> None:
         if isinstance(self.agent, Optimizer):

@@ -3,7 +3,7 @@
 import time
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import NamedTuple, Protocol, Self, runtime_checkable
 
@@ -14,7 +14,6 @@ from eua_gym.encoding import encode_server, is_server_omitted
 from eua_gym.protocols import Problem
 from eua_gym.simulator import Simulator
 
-WRAPPED_PLAN_NOTE = "plans for the env without its wrappers"
 type ActionSelector = Callable[[object], object]  # From an env's observation to its action.
 
 
@@ -84,6 +83,9 @@ class PlayerFactory(Protocol):
 class ServerPlayer[P: Problem](Player[P]):
     """Chooses servers from the simulator's state, and reads no observation."""
 
+    def describe_wrapped_play(self) -> list[str]:
+        return ["decides without the wrappers"]
+
     @abstractmethod
     def start_episode(self, problem: P) -> None:
         """Prepare select_server for the simulator's new episode."""
@@ -103,9 +105,24 @@ class ServerPlayer[P: Problem](Player[P]):
             if simulator.get_problem(0) is not current_problem:
                 current_problem = simulator.get_problem(0)
                 self.start_episode(current_problem)
-            return convert_to_action(simulator, self.select_server())
+            action = convert_to_action(simulator, self.select_server())
+            if simulator.state.action_mask[0, action] and _is_masked(env, observation, action):
+                warnings.warn(
+                    "a wrapper masks an action that the agent chose. It reads the env's state, and "
+                    "not the wrapper's mask, so the action is played.",
+                    stacklevel=1,
+                )
+            return action
 
         yield select_action
+
+
+def _is_masked(env: gymnasium.Env, observation: object, action: int) -> bool:
+    """Return whether env's action_masks() or its observation's mask excludes the action."""
+    masks = [env.get_wrapper_attr("action_masks")()]
+    if isinstance(observation, Mapping) and "action_mask" in observation:
+        masks.append(observation["action_mask"])
+    return any(np.ndim(mask) == 1 and not mask[action] for mask in masks)
 
 
 def check_action_space(env: gymnasium.Env) -> None:

@@ -105,7 +105,10 @@ class PolicyPlayer(Player):
     def __init__(self, simulator: Simulator, policy: Policy) -> None:
         super().__init__(simulator)
         self.policy = policy
-        self._policy_simulator = simulator.adapt_to_policy(policy.observation_config)
+        try:
+            self._policy_simulator = simulator.adapt_to_policy(policy.observation_config)
+        except ValueError as error:
+            raise ValueError(f"the policy's observation does not fit this env: {error}") from error
 
     def describe_agent(self) -> list[str]:
         return self._policy_simulator.describe_foresight()
@@ -178,9 +181,13 @@ class PolicyPlayer(Player):
         if mask is None and not (isinstance(observation, Mapping) and "action_mask" in observation):
             mask = self.simulator.state.action_mask[0] > 0
         action = self.policy.act(observation, mask)  # type: ignore[arg-type]
-        if isinstance(env.action_space, gymnasium.spaces.Discrete) and np.size(action) == 1:
-            return np.asarray(action).item()
-        return action
+        if not isinstance(env.action_space, gymnasium.spaces.Discrete):
+            return action
+        if np.size(action) != 1:
+            raise ValueError(
+                f"the policy must return one action for one observation, got {action!r}"
+            )
+        return np.asarray(action).item()
 
     def _act_in_replica(
         self, env: gymnasium.Env, base_env: SimulatorEnv, observation: object
@@ -199,16 +206,15 @@ class PolicyPlayer(Player):
         return convert_to_action(self.simulator, decode_server(replica, action))
 
     def _is_changed(self, observation: object) -> bool:
-        """Return whether a wrapper has changed or removed some arrays of the env's observation.
-
-        One that keeps none of the keys, such as FlattenObservation, only changes their form.
-        """
-        buffers = self.simulator.first_env_buffers
-        if not isinstance(observation, Mapping) or not any(
-            key in observation for key, _ in buffers
-        ):
-            return False
-        return not all(np.array_equal(observation.get(key), row) for key, row in buffers)  # type: ignore[arg-type]
+        """Return whether wrappers did more to the env's observation than flatten it or add keys."""
+        original = dict(self.simulator.first_env_buffers)
+        if isinstance(observation, np.ndarray):
+            flat = gymnasium.spaces.flatten(self.simulator.observation_space, original)
+            return not np.array_equal(observation, flat)  # type: ignore[arg-type]
+        return not isinstance(observation, Mapping) or not all(
+            key in observation and np.array_equal(observation[key], row)
+            for key, row in original.items()
+        )
 
     def _check_env_has_options(self) -> None:
         """Raise unless the env's observation is the policy's, apart from its number of rows."""

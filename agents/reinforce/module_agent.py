@@ -93,6 +93,8 @@ class ModuleAgent(Policy):
         }
         self._check_shapes({key: tuple(tensor.shape[1:]) for key, tensor in batch.items()})
         mask = batch["action_mask"].cpu().numpy()
+        if not mask.any(axis=1).all():
+            raise ValueError("the observation's action_mask has no legal action")
         logits = call_module(self.policy, batch).float().cpu().numpy()
         legal_logits = np.where(mask, logits, -np.inf)
         actions = legal_logits.argmax(axis=1)

@@ -1,6 +1,7 @@
 """The caller's env owns the problem and the objective, for run_episode, evaluate and training."""
 
 import math
+import threading
 
 import gymnasium
 import numpy as np
@@ -203,10 +204,47 @@ def test_a_wrapped_id_takes_instances_of_another_shape(register):
     assert get_rewards(["greedy"], env_id, [instance]) == pytest.approx([plain + 9])
 
 
+def make_env_with_closures(**options):
+    """Its reward reads the env through a closure, and has a random stream of its own."""
+    inner = wrappers.RecordEpisodeStatistics(EUAEnv(**options))
+    inner.lock = threading.Lock()  # It cannot be copied.
+    rng = np.random.default_rng(0)
+    return wrappers.TransformReward(inner, lambda _: inner.episode_lengths * rng.random())
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_evaluate_equals_a_loop_over_one_env(jobs, register):
+    env_id = register(entry_point=make_env_with_closures, n_users=3)
+    expected = np.random.default_rng(0).random((2, 3)) @ [1, 2, 3]
+    assert get_rewards(["mcf"], env_id, 2, jobs=jobs) == pytest.approx(expected)
+
+
+class OwnInstanceEnv(EUAEnv):
+    def reset(self, *, seed=None, options=None):
+        instance = eua_gym.Scenario(n_users=3).sample(seed)
+        return super().reset(seed=seed, options={"instance": instance})
+
+
+class OptionDroppingEnv(EUAEnv):
+    def reset(self, *, seed=None, options=None):
+        return super().reset(seed=seed)
+
+
+def test_an_overridden_reset_replaces_sampled_instances_and_no_listed_one(register):
+    instances = [eua_gym.Scenario(n_users=5).sample(0)]
+    metrics = {"users": lambda instance, allocation: instance.n_users}
+    env_id = register(entry_point=OwnInstanceEnv)
+    assert agents.evaluate(["mcf"], env_id, 1, metrics=metrics).rows["users"].item() == 3
+    with pytest.raises(ValueError, match=r"reset replaced instances\[0\]"):
+        agents.evaluate(["mcf"], env_id, instances)
+    env_id = register(entry_point=OptionDroppingEnv)
+    assert agents.evaluate(["mcf"], env_id, instances, metrics=metrics).rows["users"].item() == 5
+
+
 def test_solvers_and_bounds_say_that_they_ignore_wrappers(register):
     env_id = register("EUA-Online-v0", wrapper="ShiftedReward", **ONLINE_OPTIONS)
     notes = agents.evaluate(["hindsight"], env_id, 1).notes
-    assert "without its wrappers" in notes["hindsight"]
+    assert "without the wrappers" in notes["hindsight"]
     with pytest.raises(ValueError, match="only for an env without wrappers"):
         agents.evaluate(["upper-bound"], env_id, 1)
 
@@ -257,6 +295,8 @@ def test_an_observation_wrapper_reaches_a_policy_or_is_an_error():
         agents.run_episode(agent, make_blind_env("servers"), seed=0)
     with pytest.raises(ValueError, match="pass cloud='last_resort', observe_duration=True to"):
         agents.run_episode("online-deua", env, seed=0)
+    with pytest.raises(ValueError, match="requires the env's dict observation"):
+        agents.run_episode(agent, wrappers.FlattenObservation(env), seed=0)
     flat = wrappers.FlattenObservation(gymnasium.make("EUA-Online-v0", **ONLINE_OPTIONS))
     assert agents.run_episode(agent, flat, 0).info == agents.run_episode(agent, flat.env, 0).info
 
@@ -276,6 +316,8 @@ def test_a_policy_gets_the_mask_of_a_wrapper():
     for agent in (FirstLegalModel(), "online"):
         assert agents.run_episode(agent, env, seed=0).info["allocated"] > 0
         assert agents.run_episode(agent, CloudOnly(env), seed=0).info["allocated"] == 0
+    with pytest.warns(UserWarning, match="a wrapper masks an action that the agent chose"):
+        agents.run_episode("mcf", CloudOnly(env), seed=0)
 
 
 def test_a_function_gets_the_wrappers_observation():
