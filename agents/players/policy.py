@@ -184,9 +184,7 @@ class PolicyPlayer(Player):
         if not isinstance(env.action_space, gymnasium.spaces.Discrete):
             return action
         if np.size(action) != 1:
-            raise ValueError(
-                f"the policy must return one action for one observation, got {action!r}"
-            )
+            raise ValueError(f"the policy must return one action per observation, got {action!r}")
         return np.asarray(action).item()
 
     def _act_in_replica(
