@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from agents.heuristics.choice import Choice
+from agents.heuristics.switch import create_switch
 from agents.heuristics.table import HEURISTICS
-from edgegym.jit import create_switch, inline
+from edgegym.jit import inline
 from eua_gym.core import rules
 
 _SCORING_FUNCTIONS = list(dict.fromkeys(row.score_options for row in HEURISTICS.values()))
