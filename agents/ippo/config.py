@@ -11,10 +11,10 @@ from agents.ippo.agent import IPPOAgent
 from agents.ippo.inputs import FEATURE_VERSION
 from agents.ippo.learner import IPPOLearner
 from agents.ippo.model import ActorCritic, ActorCriticConfig, ActorFactory, CustomActorCritic
+from agents.ippo.ppo_config import PPOConfig
 from agents.training.checkpoints import Checkpoint
-from agents.training.config import Hidden, RunConfig
+from agents.training.config import Hidden
 from agents.training.devices import fork_rng, select_env_device
-from edgegym.validation import check_count, check_number, check_positive
 from station_gym import Config, StationVectorEnv
 from station_gym.config import DEFAULT_CLIENTS, DEFAULT_STATIONS
 
@@ -27,7 +27,7 @@ MAX_DEVICE_RECORDS = 2000 * MAX_DEVICE_ENVS  # rounds plus clients
 
 
 @dataclass(frozen=True, kw_only=True)
-class IPPOTraining(RunConfig):
+class IPPOTraining(PPOConfig):
     """Train IPPO on station assignment."""
 
     kind = "ippo"
@@ -51,50 +51,11 @@ class IPPOTraining(RunConfig):
     """The env's option."""
     congestion: float = 4.0
     """The env's option."""
-    peak_penalty: float = 0.0
-    """An additional training cost of an upload, per channel beyond the lower bound plus one."""
-    station_bias_penalty: float = 0.0
-    """The weight of an L2 penalty on the built-in actor's logit bias for the last station."""
-    num_envs: int | None = None
-    """Envs per scenario, over all processes. The default is 8, or up to 1,024 on a GPU."""
-    rounds: int | None = None
-    """Rounds collected per step. The default is 128, or 32 with envs on a GPU."""
-    epochs: int = 1
-    """Passes over each step's samples."""
-    minibatches: int = 16
-    """Updates per pass."""
-    steps: int = 600
-    validate_every: int = 50
-    learning_rate: float = 2e-3
-    """It falls linearly to 0, as does the entropy bonus."""
-    discount: float = 0.99
-    """The discount per round."""
-    gae_lambda: float = 0.9
-    """The λ of generalized advantage estimation."""
-    clip: float = 0.2
-    """PPO's clip range."""
-    entropy: float = 0.003
-    """The weight of the entropy bonus."""
-    value_weight: float = 0.5
-    """The weight of the value loss."""
-    mixed_precision: bool = True
-    """Run the networks in bfloat16 where the hardware supports it."""
-    validation_episodes: int = 8
-    """Episodes per scenario in each validation."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("num_envs", "rounds", "epochs", "minibatches", "validation_episodes"):
-            if getattr(self, name) is not None:
-                check_count(name, getattr(self, name))
-        for name in ("discount", "gae_lambda", "entropy"):
-            check_number(name, getattr(self, name), 0, 1)
-        check_number("peak_penalty", self.peak_penalty)
-        check_number("station_bias_penalty", self.station_bias_penalty)
         if self.policy is not None and self.station_bias_penalty:
             raise ValueError("station_bias_penalty applies only to the built-in actor: drop it")
-        check_positive("clip", self.clip, 1)
-        check_positive("value_weight", self.value_weight)
 
     def get_run_name(self) -> str:
         return f"ippo-{self.scenario.replace(':', '')}-{self.reward}"
@@ -116,7 +77,6 @@ class IPPOTraining(RunConfig):
         return {"scenario": scenario, "n_clients": int(client_count)}
 
     def make_envs(self, num_envs: int, device: torch.device | None) -> list[StationVectorEnv]:
-        """Return a vector env for each scenario."""
         return [
             StationVectorEnv(num_envs, device=device, **options)
             for options in self.list_env_options()

@@ -1,7 +1,7 @@
 """Independent PPO: every client learns from its own observations and rewards."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from agents.ippo.advantages import compute_gae
 from agents.ippo.model import ActorCritic, CustomActorCritic
+from agents.ippo.ppo_config import PPOConfig
 from agents.ippo.rollout import RoundCollector, Transitions
 from agents.ippo.stored_episodes import STORED_NAMES, pack_episodes, unpack_episodes
 from agents.reinforce.rollout import make_nan_error
@@ -17,9 +18,6 @@ from agents.training import distributed
 from agents.training.checkpoints import Tensors
 from agents.training.devices import enable_mixed_precision, select_env_device
 from station_gym.state import IDLE, NO_CLIENT
-
-if TYPE_CHECKING:
-    from agents.ippo.config import IPPOTraining
 
 VALUE_SCALE = 10.0  # The critic predicts returns divided by this.
 FREE_EXCESS_CHANNELS = 1  # peak_penalty applies beyond this many channels above the lower bound,
@@ -41,7 +39,7 @@ class RolloutBatch(NamedTuple):
 class IPPOLearner:
     """Implements the Learner protocol. config must have its defaults resolved."""
 
-    def __init__(self, config: IPPOTraining, model: ActorCritic, device: torch.device) -> None:
+    def __init__(self, config: PPOConfig, model: ActorCritic, device: torch.device) -> None:
         self.config = config
         self.model = model.to(device)
         self.device = device
