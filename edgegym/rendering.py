@@ -1,6 +1,6 @@
 """Figures and viewers for the envs' render modes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Protocol, cast
 
 import numpy as np
@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from matplotlib.backends.backend_agg import FigureCanvasAgg
     from matplotlib.figure import Figure
     from matplotlib.image import FigureImage
+    from matplotlib.text import Text
 
 RENDER_MODES = ["human", "rgb_array"]
 DPI = 100
@@ -24,6 +25,12 @@ def create_figure(width: float, height: float) -> Figure:
     figure = Figure(figsize=(width, height), dpi=DPI, layout="constrained")
     FigureCanvasAgg(figure)
     return figure
+
+
+def disable_markup(texts: Iterable[Text]) -> None:
+    """Draw texts literally. By default, the part between two "$" is parsed as mathtext."""
+    for text in texts:
+        text.set(parse_math=False, usetex=False)
 
 
 class Scene(Protocol):

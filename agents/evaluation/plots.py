@@ -1,15 +1,14 @@
 """Draws the means and confidence intervals of an evaluation. Every label is literal text."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from edgegym.rendering import create_figure
+from edgegym.rendering import create_figure, disable_markup
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-    from matplotlib.text import Text
 
 # Sizes in inches.
 FIGURE_WIDTH = 7
@@ -37,7 +36,7 @@ def plot_agents(means: pd.Series, half_widths: pd.Series, metric_label: str) -> 
     axes.set_yticks(positions, [str(agent) for agent in means.index])
     axes.set_ylim(agent_count - 0.5, -0.5)  # The first agent is at the top.
     axes.set_xlabel(metric_label)
-    _disable_markup([axes.xaxis.label, *axes.get_yticklabels()])
+    disable_markup([axes.xaxis.label, *axes.get_yticklabels()])
     axes.grid(alpha=GRID_OPACITY)
     return figure
 
@@ -62,7 +61,7 @@ def plot_sweep(
     if not is_numeric:
         positions, categories = pd.factorize(keys[x_option].map(str))
         axes.set_xticks(range(len(categories)), categories)
-        _disable_markup(axes.get_xticklabels())
+        disable_markup(axes.get_xticklabels())
 
     lines = []
     labels = []
@@ -81,12 +80,6 @@ def plot_sweep(
     legend = figure.legend(lines, labels, loc="outside right upper", frameon=False)  # type: ignore[call-overload]
     axes.set_xlabel(x_option)
     axes.set_ylabel(metric_label)
-    _disable_markup([axes.xaxis.label, axes.yaxis.label, *legend.get_texts()])
+    disable_markup([axes.xaxis.label, axes.yaxis.label, *legend.get_texts()])
     axes.grid(alpha=GRID_OPACITY)
     return figure
-
-
-def _disable_markup(texts: Iterable[Text]) -> None:
-    """Draw texts literally. By default, the part between two "$" is parsed as mathtext."""
-    for text in texts:
-        text.set(parse_math=False, usetex=False)

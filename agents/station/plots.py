@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
 from edgegym.files import save_figure
-from edgegym.rendering import create_figure
+from edgegym.rendering import create_figure, disable_markup
 
 LEARNED_COLOR = "C1"
 BASELINE_COLOR = "C0"
@@ -38,6 +38,7 @@ def save_ratios(results: Summarizable, path: Path) -> None:
         _draw_bars(peak_row[column], summary, metric, f"peak {label}")
         _draw_bars(total_row[column], summary, f"{metric}_total", f"total {label}")
     peak_row[0].invert_yaxis()
+    disable_markup([*peak_row[0].get_yticklabels(), *total_row[0].get_yticklabels()])
     handles = [
         Patch(color=LEARNED_COLOR, label="learned"),
         Patch(color=BASELINE_COLOR, label="baseline"),

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 from agents.evaluation.results import Results, list_reserved_columns
+from agents.station.plots import LABELS, save_ratios
 
 # Invalid mathtext, valid mathtext, an escaped "$", and a label that a legend omits by default.
 SPECIAL_LABELS = ["a $^$ b", "$5 to $9", r"cost \$", "_private"]
@@ -51,6 +52,15 @@ def test_swept_option_names_and_values_are_literal(label, read_plot_texts):
     texts = read_plot_texts(make_results(["agent"], sweep))
     legend_entry = f"agent, {label} option={label} value"
     assert {f"{label} x", "plain", f"{label} tick", legend_entry} <= set(texts)
+
+
+@pytest.mark.parametrize("label", SPECIAL_LABELS)
+def test_station_ratio_labels_are_literal(label, tmp_path):
+    metrics = [*LABELS, *(f"{metric}_total" for metric in LABELS)]
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        save_ratios(make_results(["plain", label], metrics=metrics), tmp_path / "plot.svg")
+    elements = ElementTree.parse(tmp_path / "plot.svg").iterfind(".//{*}text")
+    assert [element.text for element in elements].count(label) == 2
 
 
 @pytest.mark.parametrize("option", ["mean", "error"])
