@@ -5,7 +5,7 @@ import functools
 import hashlib
 import importlib.util
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from types import FunctionType
@@ -134,27 +134,6 @@ def specialize_kernel(kernel: Kernel, *arguments: object) -> Kernel:
     The result skips Numba's type dispatch, which takes longer than a small kernel.
     """
     return kernel.compile(tuple(map(numba.typeof, arguments)))  # type: ignore[attr-defined]
-
-
-def create_switch[A, B](
-    helpers: Sequence[Callable[[A, B], None]],
-) -> Callable[[int, A, B], None]:
-    """Return a helper that calls helpers[index](first, second).
-
-    Numba cannot cache a kernel that takes a function as an argument, but it can cache this.
-    """
-    head, *others = helpers
-    if not others:
-        return inline(lambda index, first, second: head(first, second))
-    call_other = create_switch(others)
-
-    def call_helper(index: int, first: A, second: B) -> None:
-        if index == 0:
-            head(first, second)
-        else:
-            call_other(index - 1, first, second)
-
-    return inline(call_helper)
 
 
 @inline

@@ -41,4 +41,4 @@ def create_switch[A, B](helpers: Sequence[Callable[[A, B], None]]) -> Callable[[
 
         return numba.void(index, first, second), generate_code
 
-    return intrinsic(call_helper)
+    return intrinsic(call_helper)  # type: ignore[return-value]
