@@ -54,7 +54,7 @@ LABEL_OFFSETS = {  # In points, for labels that would overlap.
 def evaluate_fast_agents() -> None:
     """the fast agents on 1,000 instances of each city"""
     for env, dsam in ((MELBOURNE, "dsam-melbourne"), ("EUA-v0", "dsam")):
-        names = ["greedy", "random", "mcf", "droeua", "nearest", dsam, "graph", "search"]
+        names = [*STATIC_HEURISTICS, dsam, "graph", "search"]
         print(env, agents.evaluate(names, env, 1000, jobs=-1), sep="\n")
 
 
