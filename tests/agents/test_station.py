@@ -87,7 +87,7 @@ def test_no_agent_misses_a_deadline(scenario):
 def test_shipped_policy_spreads_the_load(scenario, maximum):
     summary = agents.evaluate(["ippo", "deadline"], "station", 4, scenario=scenario).summary()
     assert summary.loc["ippo", "alpha"] < maximum < summary.loc["deadline", "alpha"]
-    assert summary.loc["ippo", "gamma_total"] < 1.15
+    assert summary.loc["ippo", "gamma_total"] < 1.1
 
 
 @pytest.mark.parametrize(
