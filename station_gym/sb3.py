@@ -133,7 +133,19 @@ class StationVecEnv(ArrayVecEnv):
 
 
 class OccupiedSlotBuffer(MaskableRolloutBuffer):
-    """A `rollout_buffer_class` for MaskablePPO that keeps empty slots out of every loss term."""
+    """A `rollout_buffer_class` for MaskablePPO that keeps empty slots out of every loss term.
+
+    MaskablePPO constructs it.
+
+    Args:
+        buffer_size: The number of rounds in a rollout.
+        observation_space: The space of one slot's observation.
+        action_space: The space of one slot's action.
+        device: The torch device of the batches.
+        gae_lambda: The λ of generalized advantage estimation.
+        gamma: The discount per round.
+        n_envs: The number of slots.
+    """
 
     def get(  # type: ignore[override]
         self, batch_size: int | None = None

@@ -47,6 +47,7 @@ class GraphTraining(ReinforceConfig):
     )
 
     model: GraphModelConfig = field(default_factory=GraphModelConfig)
+    """The settings of the network."""
     feature_version: Hidden = None
     """The version of the network's inputs. A resumed run keeps its own."""
     generator_version: Hidden = None

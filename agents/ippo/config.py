@@ -35,6 +35,7 @@ class IPPOTraining(PPOConfig):
     memory_flag = "--num-envs"
 
     model: ActorCriticConfig = field(default_factory=ActorCriticConfig)
+    """The settings of the network."""
     policy: Hidden = None
     """Your own actor: a function from the observation space to a torch module."""
     feature_version: Hidden = None
