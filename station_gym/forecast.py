@@ -7,6 +7,8 @@ array describes the rounds k, k + p, k + 2p, … from now.
 
 import math
 
+import numpy as np
+
 from edgegym.jit import inline
 from station_gym.state import IDLE, NO_CLIENT, StationData, StationSettings, StationState
 
@@ -70,7 +72,7 @@ def _summarize_phases(data: StationData, state: StationState, env: int, period: 
         if phase > 0:
             lowest_peak = min(lowest_peak, peak)
             lowest_mean = min(lowest_mean, mean)
-        index = data.profile_offsets[period] + phase
+        index = np.uint64(data.profile_offsets[period] + phase)
         state.phase_peaks[env, index] = peak
         state.phase_means[env, index] = mean
         state.lowest_peaks[env, index] = lowest_peak if phase > 0 else peak

@@ -140,4 +140,5 @@ def step_envs(
 ) -> None:
     """Step the envs in range(first, end)."""
     for env in range(first + get_thread_index(), end, get_thread_count()):
-        step_env(data, state, settings, env)
+        # Without max, Numba checks env for a negative value at each use as an index.
+        step_env(data, state, settings, max(env, 0))

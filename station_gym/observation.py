@@ -104,8 +104,10 @@ def _observe_loads(
     laxity = state.laxities[env, slot]
     rounds_left = state.rounds_left[env, slot]
     past_round = state.round_index[env] - laxity
-    now = data.profile_offsets[min(laxity, horizon)]
-    deadline = now + min(rounds_left, horizon) - 1
+    first_phase = data.profile_offsets[min(laxity, horizon)]
+    # Numba checks a signed index for a negative value at each use.
+    now = np.uint64(first_phase)
+    deadline = np.uint64(first_phase + min(rounds_left, horizon) - 1)
     is_beyond_horizon = rounds_left > horizon
     row[LOAD] = load
     row[PAST_NOW] = _get_past_channels(state, env, past_round)

@@ -20,7 +20,7 @@ from agents.dsam.inputs import (
     scale_features,
 )
 from agents.reinforce.fast_math import compute_negative_exp, compute_tanh, sample_categorical
-from edgegym.jit import inline, jit, simd
+from edgegym.jit import inline, jit, jit_without_allocation, simd
 from eua_gym.core import rules
 
 
@@ -170,7 +170,7 @@ def _apply_action(
     return server
 
 
-@inline
+@jit_without_allocation  # Counting the references to decisions would take longer than the copy.
 def _record_features(
     decisions: DecisionBuffer,
     decision: int,

@@ -45,6 +45,25 @@ class DecisionBuffer(NamedTuple):
     features: np.ndarray  # (n_options, N_FEATURES)
 
 
+class _RolloutInputs(NamedTuple):
+    """The arguments of run_rollouts, and the exponentials of the edge logits."""
+
+    uniform_samples: np.ndarray
+    record: bool
+    encoding: InstanceEncoding
+    exp_logits: np.ndarray  # (n_pairs,)
+    weights: ScorerWeights
+    normalized: NormalizedInstance
+    problem: ProblemArrays
+    utilization_weight: float
+
+
+class _Scratch(NamedTuple):
+    open_pairs: np.ndarray  # (n_servers,)
+    logits: np.ndarray  # (1 + n_servers,) the first is the cloud's
+    hidden: np.ndarray  # (width,)
+
+
 class _EpisodeState(NamedTuple):
     gate_mask: np.ndarray  # (n_servers,) whether each gate is open
     load: np.ndarray  # (n_servers, R) in the instance's units
@@ -177,6 +196,93 @@ def _find_forced_option(
     return NO_OPTION
 
 
+@inline  # As a helper, its loop does not count the references to the tuples that it passes on.
+def _assign_users(
+    inputs: _RolloutInputs,
+    scratch: _Scratch,
+    state: _EpisodeState,
+    episode: int,
+    actions: np.ndarray,
+    decisions: DecisionBuffer,
+    n_decisions: int,
+    first_row: int,
+) -> tuple[int, int]:
+    """Write row episode of actions (n_episodes, n_users). Return n_decisions and first_row."""
+    uniform_samples = inputs.uniform_samples
+    encoding = inputs.encoding
+    normalized = inputs.normalized
+    problem = inputs.problem
+    exp_logits = inputs.exp_logits
+    features = decisions.features
+    demands, capacities, _, server_indices = problem
+    open_pairs, logits, hidden = scratch
+    n_users = len(demands)
+    n_servers = len(capacities)
+    greedy = uniform_samples.size == 0
+    refresh_interval = n_users // FORECAST_REFRESHES + 1
+    has_served = False
+
+    for user in range(n_users):
+        if user % refresh_interval == 0:
+            _refresh_forecast(problem, normalized, exp_logits, user, state, open_pairs)
+        _remove_from_forecast(problem, normalized, user, state)
+        option_count = _list_open_pairs(problem, user, state, open_pairs)
+        if option_count == 0:
+            continue
+
+        divisor = _compute_softmax_divisor(exp_logits, open_pairs, option_count)
+        logits[0] = 0
+        for option in range(option_count):
+            pair = open_pairs[option]
+            server = server_indices[pair]
+            row = first_row + option
+            compute_edge_features(
+                features,
+                row,
+                user,
+                server,
+                normalized.demands,
+                state.residual_capacity,
+                normalized.class_mean_demands,
+                state.demand_forecast,
+            )
+            features[row, columns.IS_IDLE] = state.user_counts[server] == 0
+            features[row, columns.UTILIZATION_WEIGHT] = 2 * inputs.utilization_weight - 1
+            features[row, columns.EDGE_PROBABILITY] = 2 * exp_logits[pair] / divisor
+            features[row, columns.OPTION_COUNT] = 2 / option_count
+            features[row, columns.CLOUD_PROBABILITY] = 2 / divisor
+            features[row, columns.PROGRESS] = 2 * user / n_users - 1
+            embedding = encoding.server_embeddings[server]
+            score = _score_edge(features[row], embedding, inputs.weights, hidden)
+            logits[1 + option] = encoding.logit_bias[pair] + score
+            decisions.decision_indices[row] = n_decisions
+            decisions.pairs[row] = pair
+
+        option = NO_OPTION
+        if greedy and not has_served:
+            option = _find_forced_option(
+                encoding.gate_logits, server_indices, open_pairs, option_count
+            )
+        is_forced = option != NO_OPTION
+        if not is_forced:
+            uniform = 0.0 if greedy else uniform_samples[episode, user]
+            option = sample_categorical(logits, 1 + option_count, uniform, greedy) - 1
+
+        if option != NO_OPTION:
+            server = server_indices[open_pairs[option]]
+            actions[episode, user] = server
+            rules.assign_user(demands, user, state.load, state.user_counts, server)
+            rules.add_scaled(state.residual_capacity[server], normalized.demands[user], -1.0)
+            has_served = True
+        if inputs.record and not is_forced:
+            decisions.positions[n_decisions] = episode * (n_users + n_servers) + user
+            chosen_row = NO_OPTION if option == NO_OPTION else first_row + option
+            decisions.chosen_rows[n_decisions] = chosen_row
+            n_decisions += 1
+            first_row += option_count
+    return n_decisions, first_row
+
+
 @jit
 def run_rollouts(
     uniform_samples: np.ndarray,
@@ -199,30 +305,41 @@ def run_rollouts(
     n_servers = len(capacities)
     n_pairs = len(server_indices)
     greedy = uniform_samples.size == 0
-    refresh_interval = n_users // FORECAST_REFRESHES + 1
-    exp_logits = np.exp(encoding.edge_logits)
+    inputs = _RolloutInputs(
+        uniform_samples=uniform_samples,
+        record=record,
+        encoding=encoding,
+        exp_logits=np.exp(encoding.edge_logits),
+        weights=weights,
+        normalized=normalized,
+        problem=problem,
+        utilization_weight=utilization_weight,
+    )
+    scratch = _Scratch(
+        open_pairs=np.empty(n_servers, np.int64),
+        logits=np.empty(1 + n_servers, float32),
+        hidden=np.empty(len(weights.input_layer), float32),
+    )
 
     # Without record, every step overwrites the same option rows.
     recorded_episodes = n_episodes if record else 0
     max_decisions = recorded_episodes * n_users
     max_rows = recorded_episodes * n_pairs + n_servers
     actions = np.full((n_episodes, n_users), rules.CLOUD)
-    gate_masks = np.empty((n_episodes, n_servers), np.bool_)
-    positions = np.empty(max_decisions, np.int64)
-    chosen_rows = np.empty(max_decisions, np.int64)
-    decision_indices = np.empty(max_rows, np.int64)
-    row_pairs = np.empty(max_rows, np.int64)
-    features = np.empty((max_rows, N_FEATURES), float32)
+    decisions = DecisionBuffer(
+        gate_mask=np.empty((n_episodes, n_servers), np.bool_),
+        positions=np.empty(max_decisions, np.int64),
+        chosen_rows=np.empty(max_decisions, np.int64),
+        decision_indices=np.empty(max_rows, np.int64),
+        pairs=np.empty(max_rows, np.int64),
+        features=np.empty((max_rows, N_FEATURES), float32),
+    )
     n_decisions = 0
-    first_row = 0
-
-    open_pairs = np.empty(n_servers, np.int64)
-    logits = np.empty(1 + n_servers, float32)  # The first is the cloud's.
-    hidden = np.empty(len(weights.input_layer), float32)
+    n_rows = 0
 
     for episode in range(n_episodes):
         state = _EpisodeState(
-            gate_mask=gate_masks[episode],
+            gate_mask=decisions.gate_mask[episode],
             load=np.zeros(capacities.shape),
             user_counts=np.zeros(n_servers, np.int64),
             residual_capacity=normalized.capacities.astype(np.float64),
@@ -230,73 +347,16 @@ def run_rollouts(
             forecast_probs=np.empty(n_pairs, float32),
         )
         gate_samples = uniform_samples[episode, n_users:]
-        _sample_gates(encoding.gate_logits, gate_samples, greedy, logits, state.gate_mask)
-        has_served = False
+        _sample_gates(encoding.gate_logits, gate_samples, greedy, scratch.logits, state.gate_mask)
+        n_decisions, n_rows = _assign_users(
+            inputs, scratch, state, episode, actions, decisions, n_decisions, n_rows
+        )
 
-        for user in range(n_users):
-            if user % refresh_interval == 0:
-                _refresh_forecast(problem, normalized, exp_logits, user, state, open_pairs)
-            _remove_from_forecast(problem, normalized, user, state)
-            option_count = _list_open_pairs(problem, user, state, open_pairs)
-            if option_count == 0:
-                continue
-
-            divisor = _compute_softmax_divisor(exp_logits, open_pairs, option_count)
-            logits[0] = 0
-            for option in range(option_count):
-                pair = open_pairs[option]
-                server = server_indices[pair]
-                row = first_row + option
-                compute_edge_features(
-                    features,
-                    row,
-                    user,
-                    server,
-                    normalized.demands,
-                    state.residual_capacity,
-                    normalized.class_mean_demands,
-                    state.demand_forecast,
-                )
-                features[row, columns.IS_IDLE] = state.user_counts[server] == 0
-                features[row, columns.UTILIZATION_WEIGHT] = 2 * utilization_weight - 1
-                features[row, columns.EDGE_PROBABILITY] = 2 * exp_logits[pair] / divisor
-                features[row, columns.OPTION_COUNT] = 2 / option_count
-                features[row, columns.CLOUD_PROBABILITY] = 2 / divisor
-                features[row, columns.PROGRESS] = 2 * user / n_users - 1
-                embedding = encoding.server_embeddings[server]
-                score = _score_edge(features[row], embedding, weights, hidden)
-                logits[1 + option] = encoding.logit_bias[pair] + score
-                decision_indices[row] = n_decisions
-                row_pairs[row] = pair
-
-            option = NO_OPTION
-            if greedy and not has_served:
-                option = _find_forced_option(
-                    encoding.gate_logits, server_indices, open_pairs, option_count
-                )
-            is_forced = option != NO_OPTION
-            if not is_forced:
-                uniform = 0.0 if greedy else uniform_samples[episode, user]
-                option = sample_categorical(logits, 1 + option_count, uniform, greedy) - 1
-
-            if option != NO_OPTION:
-                server = server_indices[open_pairs[option]]
-                actions[episode, user] = server
-                rules.assign_user(demands, user, state.load, state.user_counts, server)
-                rules.add_scaled(state.residual_capacity[server], normalized.demands[user], -1.0)
-                has_served = True
-            if record and not is_forced:
-                positions[n_decisions] = episode * (n_users + n_servers) + user
-                chosen_rows[n_decisions] = NO_OPTION if option == NO_OPTION else first_row + option
-                n_decisions += 1
-                first_row += option_count
-
-    decisions = DecisionBuffer(
-        gate_mask=gate_masks,
-        positions=positions[:n_decisions],
-        chosen_rows=chosen_rows[:n_decisions],
-        decision_indices=decision_indices[:first_row],
-        pairs=row_pairs[:first_row],
-        features=features[:first_row],
+    return actions, DecisionBuffer(
+        gate_mask=decisions.gate_mask,
+        positions=decisions.positions[:n_decisions],
+        chosen_rows=decisions.chosen_rows[:n_decisions],
+        decision_indices=decisions.decision_indices[:n_rows],
+        pairs=decisions.pairs[:n_rows],
+        features=decisions.features[:n_rows],
     )
-    return actions, decisions
