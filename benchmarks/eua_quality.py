@@ -43,11 +43,11 @@ LABEL_OFFSETS = {  # In points, for labels that would overlap.
     "droeua": (-6, 2),
     "greedy": (6, -10),
     "dsam": (-6, 4),
-    "graph": (-6, 4),
-    "graph sample": (6, -12),
-    "search from mcf": (-6, 6),
+    "graph": (-6, -4),
+    "graph sample": (-4, 11),
+    "search from mcf": (6, -6),
     "search": (6, 0),
-    "optimal": (6, -8),
+    "optimal": (6, -3),
 }
 
 
