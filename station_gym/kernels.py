@@ -87,58 +87,53 @@ def _admit_next_client(data: StationData, state: StationState, env: int, slot: i
     state.waypoint_y[env, slot] = data.initial_y[env, client]
 
 
-@inline
-def step_env(data: StationData, state: StationState, settings: StationSettings, env: int) -> None:
-    """Play env's current round, unless round_index is -1, and prepare the next one.
-
-    After its last round, an env has only empty slots.
-    """
-    n_slots = state.clients.shape[1]
-    is_running = state.round_index[env] < data.last_rounds[env]
-    if is_running and state.round_index[env] >= 0:
-        if settings.can_share_channels:
-            shuffle_order(state.packing_order[env], data.keys[env], state.round_index[env])
-        step_round(data, state, settings, env)
-    state.round_index[env] += is_running
-    round_index = state.round_index[env]
-
-    for slot in range(n_slots):
-        if state.departed[env, slot]:
-            state.departed[env, slot] = False
-            clear_observation(state.last_observations[env, slot], state.last_masks[env, slot])
-        if not is_running:
-            state.clients[env, slot] = NO_CLIENT
-            state.rewards[env, slot] = 0.0
-        if state.clients[env, slot] == NO_CLIENT:
-            continue
-        if settings.speed > 0:
-            _move_client(data, state, env, slot, settings.speed)
-        if state.next_changes[env, slot] == round_index:
-            _remove_client(state, env, slot)
-
-    # The forecast omits a client before its first upload, so arrivals can follow it.
-    load = compute_load_forecast(data, state, settings, env)
-    for slot in range(n_slots):
-        if state.departed[env, slot]:
-            last_row = state.last_observations[env, slot]
-            last_mask = state.last_masks[env, slot]
-            observe_client(data, state, settings, env, slot, load, last_row, last_mask)
-        if is_running and state.next_changes[env, slot] == round_index:
-            _admit_next_client(data, state, env, slot)
-        row = state.observations[env, slot]
-        mask = state.masks[env, slot]
-        if state.clients[env, slot] == NO_CLIENT:
-            clear_observation(row, mask)
-            mask[IDLE] = 1
-        else:
-            observe_client(data, state, settings, env, slot, load, row, mask)
-
-
 @jit_without_allocation
 def step_envs(
     first: int, end: int, data: StationData, state: StationState, settings: StationSettings
 ) -> None:
-    """Step the envs in range(first, end)."""
-    for env in range(first + get_thread_index(), end, get_thread_count()):
-        # Without max, Numba checks env for a negative value at each use as an index.
-        step_env(data, state, settings, max(env, 0))
+    """Play a round of each env in range(first, end), unless its round_index is -1, and observe.
+
+    After its last round, an env has only empty slots. This is one function, as Numba would optimize
+    the whole step again for each further level of helpers.
+    """
+    n_slots = state.clients.shape[1]
+    for index in range(first + get_thread_index(), end, get_thread_count()):
+        env = max(index, 0)  # Without max, Numba checks env for a negative value at each use.
+        is_running = state.round_index[env] < data.last_rounds[env]
+        if is_running and state.round_index[env] >= 0:
+            if settings.can_share_channels:
+                shuffle_order(state.packing_order[env], data.keys[env], state.round_index[env])
+            step_round(data, state, settings, env)
+        state.round_index[env] += is_running
+        round_index = state.round_index[env]
+
+        for slot in range(n_slots):
+            if state.departed[env, slot]:
+                state.departed[env, slot] = False
+                clear_observation(state.last_observations[env, slot], state.last_masks[env, slot])
+            if not is_running:
+                state.clients[env, slot] = NO_CLIENT
+                state.rewards[env, slot] = 0.0
+            if state.clients[env, slot] == NO_CLIENT:
+                continue
+            if settings.speed > 0:
+                _move_client(data, state, env, slot, settings.speed)
+            if state.next_changes[env, slot] == round_index:
+                _remove_client(state, env, slot)
+
+        # The forecast omits a client before its first upload, so arrivals can follow it.
+        load = compute_load_forecast(data, state, settings, env)
+        for slot in range(n_slots):
+            if state.departed[env, slot]:
+                last_row = state.last_observations[env, slot]
+                last_mask = state.last_masks[env, slot]
+                observe_client(data, state, settings, env, slot, load, last_row, last_mask)
+            if is_running and state.next_changes[env, slot] == round_index:
+                _admit_next_client(data, state, env, slot)
+            row = state.observations[env, slot]
+            mask = state.masks[env, slot]
+            if state.clients[env, slot] == NO_CLIENT:
+                clear_observation(row, mask)
+                mask[IDLE] = 1
+            else:
+                observe_client(data, state, settings, env, slot, load, row, mask)

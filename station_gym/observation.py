@@ -91,8 +91,9 @@ def clear_observation(row: np.ndarray, mask: np.ndarray) -> None:
 
 
 @inline
-def _get_past_channels(state: StationState, env: int, round_index: int) -> float:
-    return state.log_channels[env, round_index] if round_index >= 0 else 0.0
+def _get_past_channels(log_channels: np.ndarray, round_index: int) -> float:
+    """log_channels is one env's (n_rounds,) log."""
+    return log_channels[round_index] if round_index >= 0 else 0.0
 
 
 @inline
@@ -110,8 +111,8 @@ def _observe_loads(
     deadline = np.uint64(first_phase + min(rounds_left, horizon) - 1)
     is_beyond_horizon = rounds_left > horizon
     row[LOAD] = load
-    row[PAST_NOW] = _get_past_channels(state, env, past_round)
-    row[PAST_DEADLINE] = _get_past_channels(state, env, past_round + rounds_left - 1)
+    row[PAST_NOW] = _get_past_channels(state.log_channels[env], past_round)
+    row[PAST_DEADLINE] = _get_past_channels(state.log_channels[env], past_round + rounds_left - 1)
     row[DUE_NOW] = state.forecast[env, 0]
     row[NOW_PEAK] = state.phase_peaks[env, now]
     row[NOW_MEAN] = state.phase_means[env, now]
