@@ -61,6 +61,14 @@ def find_bucket(x: float, y: float, cell_size: float, n_buckets: int) -> int:
 
 
 @inline
+def is_within_distance(
+    servers: np.ndarray, server: int, x: float, y: float, max_distance: float
+) -> bool:
+    """Return whether the point is at most max_distance, which may be inf, from the server."""
+    return rules.compute_squared_distance(servers, server, x, y) <= max_distance * max_distance
+
+
+@inline
 def _compute_cell_size(servers: np.ndarray) -> float:
     squared_radii = 0.0
     max_coordinate = MIN_COORDINATE_SCALE
@@ -134,8 +142,12 @@ def _find_pairs(
     cell_size: float,
     bucket_indptr: np.ndarray,
     bucket_servers: np.ndarray,
+    max_distances: np.ndarray | None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the Coverage fields of points (n_users, 2 or more). Stop after MAX_PAIRS pairs."""
+    """Return the Coverage fields of points (n_users, 2 or more). Stop after MAX_PAIRS pairs.
+
+    max_distances is (n_users,). For None, Numba compiles the kernel without that check.
+    """
     n_buckets = len(bucket_indptr) - 1
     bucket_indices = np.empty(len(points), np.int64)
     n_candidates = 0
@@ -155,7 +167,10 @@ def _find_pairs(
             server = bucket_servers[entry]
             # The next entry overwrites a server that is not counted, which avoids a branch.
             server_indices[n_pairs] = server
-            n_pairs += (server != DUPLICATE_ENTRY) & rules.is_covered(servers, server, x, y)
+            is_pair = (server != DUPLICATE_ENTRY) & rules.is_covered(servers, server, x, y)
+            if max_distances is not None:
+                is_pair &= is_within_distance(servers, server, x, y, max_distances[user])
+            n_pairs += is_pair
         indptr[user + 1] = n_pairs
         if n_pairs > MAX_PAIRS:
             break
@@ -167,9 +182,25 @@ def build_grid(servers: np.ndarray) -> Grid:
     return Grid(*_build_grid(servers))
 
 
-def find_coverage(users: np.ndarray, servers: np.ndarray, grid: Grid) -> Coverage:
-    """Find the servers (n_servers, 3 + R), hashed in grid, that cover users (n_users, 2 + R)."""
-    indptr, server_indices = _find_pairs(users, servers, grid.cell_size, grid.indptr, grid.servers)
+def exclude_servers(grid: Grid, is_excluded: np.ndarray) -> Grid:
+    """Return a grid without the servers for which is_excluded (n_servers,) is true."""
+    # A search skips DUPLICATE_ENTRY, and np.where keeps it whatever is_excluded[-1] holds.
+    return grid._replace(
+        cells=grid.cells[~is_excluded[grid.cells[:, 2]]],
+        servers=np.where(is_excluded[grid.servers], DUPLICATE_ENTRY, grid.servers),
+    )
+
+
+def find_coverage(
+    users: np.ndarray, servers: np.ndarray, grid: Grid, max_distances: np.ndarray | None = None
+) -> Coverage:
+    """Find the servers (n_servers, 3 + R), hashed in grid, that cover users (n_users, 2 + R).
+
+    A server beyond a user's entry of max_distances (n_users,) does not cover that user.
+    """
+    indptr, server_indices = _find_pairs(
+        users, servers, grid.cell_size, grid.indptr, grid.servers, max_distances
+    )
     if len(server_indices) > MAX_PAIRS:
         raise ValueError(
             f"more than {MAX_PAIRS:,} user-server pairs are in range, which is the limit; "

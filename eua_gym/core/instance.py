@@ -6,9 +6,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from edgegym.validation import validate_table, validate_vector
+from edgegym.validation import MAX_VALUE, check_positive, validate_table, validate_vector
 from eua_gym.core import rules
-from eua_gym.core.coverage import Coverage, build_grid, find_coverage
+from eua_gym.core.coverage import Coverage, build_grid, exclude_servers, find_coverage
 
 STANDARD_RESOURCES = ("cpu", "memory", "storage", "bandwidth")
 USER_PREFIX = ("x", "y")
@@ -43,6 +43,29 @@ def validate_servers(servers: ArrayLike) -> np.ndarray:
     return validate_table("servers", servers, columns, MAX_SERVERS)
 
 
+def _validate_max_distances(max_distances: ArrayLike, n_users: int) -> np.ndarray:
+    """Return a read-only (n_users,) float copy, in which inf is valid, or raise ValueError."""
+    try:
+        distances = np.array(max_distances, np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"max_distances must be an array of numbers: {error}") from None
+    validate_vector("max_distances", np.where(distances == np.inf, 0, distances), n_users)
+    distances.flags.writeable = False
+    return distances
+
+
+def validate_down_mask(is_down: ArrayLike, n_servers: int) -> np.ndarray:
+    """Return a read-only (n_servers,) boolean copy of is_down, or raise ValueError."""
+    mask = np.array(is_down)
+    if mask.shape != (n_servers,) or mask.dtype != bool:
+        raise ValueError(
+            f"is_down must be booleans of shape ({n_servers},), got {mask.dtype} of shape "
+            f"{mask.shape}"
+        )
+    mask.flags.writeable = False
+    return mask
+
+
 def set_read_only(*arrays: np.ndarray | None) -> None:
     """Unpickled arrays are writable, which would also make Numba compile each kernel again."""
     for array in arrays:
@@ -59,10 +82,28 @@ class Instance:
         users: (n_users, 2 + R) x and y in meters, then the demands, in arrival order.
         servers: (n_servers, 3 + R) x, y and radius in meters, then the capacities.
         server_costs: (n_servers,) the rent of each server while it is active, in any currency.
+        priorities: (n_users,) finite numbers. A higher number is a higher priority.
+        max_distances: (n_users,) the most meters from each user to its server; inf for no limit.
+        is_down: (n_servers,) booleans. A server that is down covers no user.
+        max_load: The usable fraction of every capacity, above 0 and at most 1.
     """
 
+    # Only a limit that is given becomes an instance attribute, as fingerprints hash those.
+    _priorities: np.ndarray | None = None
+    _max_distances: np.ndarray | None = None
+    _is_down: np.ndarray | None = None
+    _max_load: float = 1.0
+
     def __init__(
-        self, users: ArrayLike, servers: ArrayLike, server_costs: ArrayLike | None = None
+        self,
+        users: ArrayLike,
+        servers: ArrayLike,
+        server_costs: ArrayLike | None = None,
+        *,
+        priorities: ArrayLike | None = None,
+        max_distances: ArrayLike | None = None,
+        is_down: ArrayLike | None = None,
+        max_load: float = 1.0,
     ) -> None:
         self._servers = validate_servers(servers)
         columns = (*USER_PREFIX, *get_resource_names(self.n_resources))
@@ -70,6 +111,18 @@ class Instance:
         self._server_costs = None
         if server_costs is not None:
             self._server_costs = validate_vector("server_costs", server_costs, self.n_servers)
+        if priorities is not None:
+            self._priorities = validate_vector("priorities", priorities, self.n_users, -MAX_VALUE)
+        if max_distances is not None:
+            self._max_distances = _validate_max_distances(max_distances, self.n_users)
+        if is_down is not None:
+            self._is_down = validate_down_mask(is_down, self.n_servers)
+        check_positive("max_load", max_load, 1)
+        if max_load != 1:
+            self._max_load = float(max_load)
+            self._servers = self._servers.copy()
+            self._servers[:, CAPACITY_OFFSET:] *= self._max_load
+            self._servers.flags.writeable = False
 
     @classmethod
     def from_validated_arrays(
@@ -78,6 +131,7 @@ class Instance:
         servers: np.ndarray,
         coverage: Coverage | None,
         server_costs: np.ndarray | None = None,
+        is_down: np.ndarray | None = None,
     ) -> Self:
         """Create an instance without checks or copies, for generators.
 
@@ -86,12 +140,15 @@ class Instance:
             servers: (n_servers, 3 + R), as validate_servers returns them.
             coverage: The coverage of these users by these servers, or None to find it on first use.
             server_costs: (n_servers,) read-only costs, or None.
+            is_down: (n_servers,) as validate_down_mask returns it, or None.
         """
         instance = cls.__new__(cls)
         users.flags.writeable = False
         instance._users = users
         instance._servers = servers
         instance._server_costs = server_costs
+        if is_down is not None:
+            instance._is_down = is_down
         if coverage is not None:
             instance.coverage = coverage
         return instance
@@ -103,13 +160,33 @@ class Instance:
 
     @property
     def servers(self) -> np.ndarray:
-        """(n_servers, 3 + R) x, y, radius and capacities."""
+        """(n_servers, 3 + R) x, y, radius and usable capacities: the given ones × max_load."""
         return self._servers
 
     @property
     def server_costs(self) -> np.ndarray | None:
         """(n_servers,) the rent of each active server, or None."""
         return self._server_costs
+
+    @property
+    def priorities(self) -> np.ndarray | None:
+        """(n_users,) each user's priority, where a higher number is a higher one; or None."""
+        return self._priorities
+
+    @property
+    def max_distances(self) -> np.ndarray | None:
+        """(n_users,) the most meters from each user to its server, inf for no limit; or None."""
+        return self._max_distances
+
+    @property
+    def is_down(self) -> np.ndarray | None:
+        """(n_servers,) whether each server is down, or None."""
+        return self._is_down
+
+    @property
+    def max_load(self) -> float:
+        """The usable fraction of the given capacities. servers and capacities include it."""
+        return self._max_load
 
     @property
     def n_users(self) -> int:
@@ -135,13 +212,16 @@ class Instance:
 
     @property
     def capacities(self) -> np.ndarray:
-        """(n_servers, R), a copy."""
+        """(n_servers, R) the usable capacities, a copy."""
         return self._servers[:, CAPACITY_OFFSET:].copy()
 
     @cached_property
     def coverage(self) -> Coverage:
-        """The covering servers of each user."""
-        return find_coverage(self._users, self._servers, build_grid(self._servers))
+        """The covering servers of each user, without those down or beyond its max_distance."""
+        grid = build_grid(self._servers)
+        if self._is_down is not None:
+            grid = exclude_servers(grid, self._is_down)
+        return find_coverage(self._users, self._servers, grid, self._max_distances)
 
     def compute_ascending_order(self) -> np.ndarray:
         """Return the (n_users,) users sorted by the sum of their demands, ties by arrival."""
@@ -158,12 +238,21 @@ class Instance:
         offsets = self._users[:, :DEMAND_OFFSET] - self._servers[servers, :RADIUS_COLUMN]
         return np.hypot(*offsets.T) * (servers >= 0)
 
+    def _list_arrays(self) -> list[np.ndarray | None]:
+        return [
+            self._users,
+            self._servers,
+            self._server_costs,
+            self._priorities,
+            self._max_distances,
+            self._is_down,
+        ]
+
     def __eq__(self, other: object) -> bool:
         return (
             isinstance(other, Instance)
-            and np.array_equal(self._users, other._users)
-            and np.array_equal(self._servers, other._servers)
-            and np.array_equal(self._server_costs, other._server_costs)  # type: ignore[arg-type]
+            and self._max_load == other._max_load
+            and all(map(np.array_equal, self._list_arrays(), other._list_arrays()))  # type: ignore[arg-type]
         )
 
     def __getstate__(self) -> dict[str, Any]:
@@ -172,7 +261,7 @@ class Instance:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        set_read_only(self._users, self._servers, self._server_costs)
+        set_read_only(*self._list_arrays())
 
     def __repr__(self) -> str:
         return f"Instance({self.n_users} users, {self.n_servers} servers)"

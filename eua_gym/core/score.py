@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from edgegym.jit import jit
 from edgegym.validation import check_number
 from eua_gym.core import rules
+from eua_gym.core.coverage import is_within_distance
 from eua_gym.core.instance import CAPACITY_OFFSET, DEMAND_OFFSET, Instance, get_resource_names
 
 # Twice the rules' tolerance, as the same demands summed in another order round differently.
@@ -57,6 +58,20 @@ def _accumulate_load(
     return load, user_counts, utilization, -1
 
 
+@jit
+def _find_distant_user(
+    users: np.ndarray, servers: np.ndarray, allocation: np.ndarray, max_distances: np.ndarray
+) -> int:
+    """Return the first user whose server is beyond max_distances (n_users,), or -1."""
+    for user, server in enumerate(allocation):
+        x = users[user, 0]
+        y = users[user, 1]
+        is_served = server != rules.CLOUD
+        if is_served and not is_within_distance(servers, server, x, y, max_distances[user]):
+            return user
+    return -1
+
+
 def _validate_allocation(instance: Instance, allocation: ArrayLike) -> np.ndarray:
     """Return allocation as (n_users,) int64 server indices, or raise InfeasibleAllocation."""
     server_indices = np.asarray(allocation)
@@ -74,6 +89,25 @@ def _validate_allocation(instance: Instance, allocation: ArrayLike) -> np.ndarra
     return server_indices.astype(np.int64)
 
 
+def _check_coverage_limits(instance: Instance, allocation: np.ndarray) -> None:
+    """Raise InfeasibleAllocation if allocation (n_users,) violates is_down or max_distances."""
+    if instance.is_down is not None:
+        is_on_down_server = (allocation != rules.CLOUD) & instance.is_down[allocation]
+        if is_on_down_server.any():
+            user = int(is_on_down_server.argmax())
+            raise InfeasibleAllocation(
+                f"user {user} is on server {allocation[user]}, which is down"
+            )
+    if (max_distances := instance.max_distances) is not None:
+        user = _find_distant_user(instance.users, instance.servers, allocation, max_distances)
+        if user >= 0:
+            distance = instance.compute_distances(allocation)[user]
+            raise InfeasibleAllocation(
+                f"user {user} is {distance:.12g} m from server {allocation[user]}, and its "
+                f"max_distance is {max_distances[user]:.12g} m"
+            )
+
+
 def _check_capacities(instance: Instance, load: np.ndarray) -> None:
     """Raise InfeasibleAllocation if load (n_servers, R) exceeds a capacity."""
     capacities = instance.capacities
@@ -81,9 +115,10 @@ def _check_capacities(instance: Instance, load: np.ndarray) -> None:
     if is_overloaded.any():
         server, resource = np.argwhere(is_overloaded)[0]
         resource_name = get_resource_names(instance.n_resources)[resource]
+        condition = "" if instance.max_load == 1 else f" at max_load {instance.max_load:g}"
         raise InfeasibleAllocation(
             f"server {server} is over capacity: its users need {load[server, resource]:.12g} "
-            f"{resource_name} and it has {capacities[server, resource]:.12g}"
+            f"{resource_name} and it has {capacities[server, resource]:.12g}{condition}"
         )
 
 
@@ -96,7 +131,8 @@ def score(instance: Instance, allocation: ArrayLike, utilization_weight: float =
         utilization_weight: The weight of utilization in R, from 0 to 1.
 
     Raises:
-        InfeasibleAllocation: A user is not covered by its server, or a server is over capacity.
+        InfeasibleAllocation: A user's server does not cover it, is down or is beyond its
+            max_distance, or a server is over its usable capacity.
     """
     check_number("utilization_weight", utilization_weight, 0, 1)
     server_indices = _validate_allocation(instance, allocation)
@@ -107,6 +143,7 @@ def score(instance: Instance, allocation: ArrayLike, utilization_weight: float =
         raise InfeasibleAllocation(
             f"server {server_indices[uncovered_user]} does not cover user {uncovered_user}"
         )
+    _check_coverage_limits(instance, server_indices)
     _check_capacities(instance, load)
     allocated = int(user_counts.sum()) / instance.n_users
     return Score(

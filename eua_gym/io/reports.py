@@ -9,15 +9,12 @@ from typing import Protocol
 import numpy as np
 
 from edgegym.files import write_atomically
-from edgegym.tables import unescape_text, write_table
+from edgegym.tables import write_table
 from eua_gym.core.explanation import compute_server_loads, explain_unserved
-from eua_gym.core.instance import MAX_USERS, Instance
+from eua_gym.core.instance import Instance
 from eua_gym.core.rules import CLOUD
 from eua_gym.io.projection import compute_geodesic_distances
-from eua_gym.io.sheets import read_sheet
-from eua_gym.io.titles import MAX_TITLE_LENGTH, parse_title
 
-REMOVED_SERVER = CLOUD - 1
 ALLOCATION_HEADER = ("user", "server", "reason", "distance_m")
 SERVER_HEADER = ("server", "users", "limiting_resource", "limiting_load_percent")
 _PREVIOUS_COLUMNS = ("user", "server")
@@ -130,39 +127,3 @@ def write_server_report(tables: ReportSource, path: Path, allocation: np.ndarray
         columns.append([float(f"{amount:.12g}") for amount in amounts])  # Hides rounding errors.
         columns.append(capacities.tolist())
     _write_report(tables, path, "server", get_server_header(tables), columns)
-
-
-def _parse_previous_titles(titles: list[str]) -> list[str]:
-    """Return each title's lowercase words without a final "id": "User ID" becomes "user"."""
-    columns = (parse_title(0, title[:MAX_TITLE_LENGTH]) for title in titles)
-    return [" ".join(column.words).removesuffix(" id") for column in columns]
-
-
-def _is_previous_header(titles: list[str]) -> bool:
-    return any(name in _PREVIOUS_COLUMNS for name in _parse_previous_titles(titles))
-
-
-def _find_index(indices: dict[str, int], name: str) -> int | None:
-    """Look up an id as it is, and then without the escape that write_table may have added."""
-    return indices.get(name, indices.get(unescape_text(name)))
-
-
-def read_previous(tables: ReportSource, path: Path) -> np.ndarray:
-    """Return the (n_users,) result of Tables.read_previous."""
-    sheet = read_sheet(path, _is_previous_header, "user and server", MAX_USERS)
-    names = _parse_previous_titles(sheet.header)
-    missing_names = [name for name in _PREVIOUS_COLUMNS if name not in names]
-    if missing_names:
-        raise sheet.make_error(f"the header has no column {missing_names[0]!r}", len(names) - 1)
-    user_ids = sheet.parse_ids(names.index("user"))
-    server_ids = sheet.get_texts(names.index("server"))
-    user_indices = {name: index for index, name in enumerate(tables.user_ids)}
-    server_indices = {name: index for index, name in enumerate(tables.server_ids)} | {"": CLOUD}
-
-    previous = np.full(len(tables.user_ids), CLOUD)
-    for user_id, server_id in zip(user_ids, server_ids, strict=True):
-        user = _find_index(user_indices, user_id)
-        if user is not None:
-            server = _find_index(server_indices, server_id)
-            previous[user] = REMOVED_SERVER if server is None else server
-    return previous

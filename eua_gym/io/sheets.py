@@ -187,9 +187,7 @@ def read_sheet(
     path: Path, is_header: Callable[[list[str]], bool], expected_columns: str, max_rows: int
 ) -> Sheet:
     """Read a table from the first row that is_header accepts. expected_columns describes it."""
-    if not path.is_file():
-        raise FileNotFoundError(f"there is no file {path}")
-    _check_size(path, path.stat().st_size)
+    check_file(path)
     is_workbook = path.suffix.lower() in (".xlsx", ".xlsm")
     parses = _parse_workbook(path) if is_workbook else _parse_text(path, max_rows)
     candidates = [
@@ -229,6 +227,13 @@ def _append_rows(sheet: Sheet, rows: Rows, max_rows: int) -> None:
             raise TableError(f"{sheet.path} has more than {max_rows:,} rows, which is the limit")
     if not sheet.rows:
         raise TableError(f"{sheet.path} has no rows below its header in row {sheet.header_row}")
+
+
+def check_file(path: Path) -> None:
+    """Raise unless path is a file of at most MAX_BYTES."""
+    if not path.is_file():
+        raise FileNotFoundError(f"there is no file {path}")
+    _check_size(path, path.stat().st_size)
 
 
 def _check_size(path: Path, size: int) -> None:

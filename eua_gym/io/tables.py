@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from edgegym.validation import check_choice, check_number, validate_table
+from edgegym.validation import check_choice, check_number, check_positive, validate_table
 from eua_gym.core.instance import (
     MAX_SERVERS,
     MAX_USERS,
@@ -21,6 +21,7 @@ from eua_gym.core.instance import (
 from eua_gym.io import projection, reports
 from eua_gym.io.columns import MAX_DEGREES, ColumnFile
 from eua_gym.io.ids import read_ids
+from eua_gym.io.previous import PreviousAllocation, match_previous
 from eua_gym.io.resources import Amounts, read_resources
 
 DEFAULT_RADIUS = 150.0
@@ -33,7 +34,7 @@ class Tables:
     """What read_tables returns.
 
     Args:
-        servers: (n_servers, 3 + R) x, y and radius in meters, then capacities.
+        servers: (n_servers, 3 + R) x, y and radius in meters, then the full capacities.
         users: (n_users, 2 + R) x and y in meters, then demands; or None.
         server_ids: The id of each server.
         user_ids: The id of each user.
@@ -42,6 +43,11 @@ class Tables:
         degrees: (n_rows, 2) longitude and latitude by role, "server" or "user", if files had them.
         defaults_applied: Descriptions of the values that the files did not give.
         unread_columns: The columns that were not read.
+        priorities: (n_users,) the priority column, or None.
+        max_distances: (n_users,) the max_distance column in meters, inf for no limit; or None.
+        is_down: (n_servers,) whether the status column says that a server is down, or None.
+        max_load: The fraction of the capacities that instance() makes usable.
+        sources_without_ids: By role, the file or array whose ids are only row numbers.
     """
 
     servers: np.ndarray
@@ -53,11 +59,23 @@ class Tables:
     degrees: dict[str, np.ndarray] = field(default_factory=dict)
     defaults_applied: list[str] = field(default_factory=list)
     unread_columns: list[str] = field(default_factory=list)
+    priorities: np.ndarray | None = None
+    max_distances: np.ndarray | None = None
+    is_down: np.ndarray | None = None
+    max_load: float = 1.0
+    sources_without_ids: dict[str, str] = field(default_factory=dict)
 
     def instance(self) -> Instance:
-        """Return the users and servers as an instance."""
-        # Instance raises ValueError if users is None.
-        return Instance(self.users, self.servers, self.server_costs)  # type: ignore[arg-type]
+        """Return the users and servers as an instance, with their limits."""
+        return Instance(
+            self.users,  # type: ignore[arg-type]  # Instance raises ValueError for None.
+            self.servers,
+            self.server_costs,
+            priorities=self.priorities,
+            max_distances=self.max_distances,
+            is_down=self.is_down,
+            max_load=self.max_load,
+        )
 
     def write_allocation(self, path: str | Path, allocation: np.ndarray) -> None:
         """Write a row per user with its server and distance, or the reason that it is unserved.
@@ -83,9 +101,20 @@ class Tables:
         It is -1 for a user that is new or was unserved, and -2 if its server no longer exists.
 
         Args:
-            path: A .csv or .xlsx file with the columns user and server.
+            path: A .csv, .xlsx or .geojson file with the columns user and server.
         """
-        return reports.read_previous(self, Path(path))
+        return self.match_previous(path).servers
+
+    def match_previous(self, path: str | Path) -> PreviousAllocation:
+        """Return the result of read_previous, and the counts of rows with an unknown id.
+
+        Args:
+            path: A .csv, .xlsx or .geojson file with the columns user and server.
+
+        Raises:
+            TableError: No row matches, or the users or the servers have no ids.
+        """
+        return match_previous(self, Path(path))
 
 
 def read_tables(
@@ -98,6 +127,7 @@ def read_tables(
     decimal: str | None = None,
     coordinates: str | None = None,
     columns: Mapping[str, str] | None = None,
+    max_load: float = 1.0,
 ) -> Tables:
     """Read servers and users from CSV or xlsx files.
 
@@ -110,12 +140,14 @@ def read_tables(
         decimal: "." or ",", if a file's numbers leave the decimal mark ambiguous.
         coordinates: "degrees" or "meters", to say what columns named x and y hold.
         columns: Maps a column title to its meaning, such as "cpu" or "radius", or to "ignore".
+        max_load: The usable fraction of every capacity, above 0 and at most 1.
 
     Raises:
         TableError: A file is invalid or ambiguous. The message names the file, row and column.
     """
     mapping = normalize_mapping(columns)
     check_choice("decimal", decimal, (None, ".", ","))
+    check_positive("max_load", max_load, 1)
 
     def open_source(
         role: str, source: object, array_columns: tuple[str, ...], max_rows: int
@@ -127,7 +159,7 @@ def read_tables(
     sources = {"server": open_source("server", servers, SERVER_COLUMNS, MAX_SERVERS)}
     if users is not None:
         sources["user"] = open_source("user", users, USER_COLUMNS, MAX_USERS)
-    return build_tables(
+    tables = build_tables(
         sources,
         radius=radius,
         capacity=capacity,
@@ -135,6 +167,7 @@ def read_tables(
         coordinates=coordinates,
         mapping=mapping,
     )
+    return replace(tables, max_load=float(max_load))
 
 
 def normalize_mapping(columns: Mapping[str, str] | None) -> dict[str, str]:
