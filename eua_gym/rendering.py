@@ -12,13 +12,12 @@ from matplotlib.lines import Line2D
 from numpy.typing import ArrayLike
 
 from edgegym.files import save_figure
-from edgegym.rendering import create_figure
 from eua_gym.core.explanation import compute_server_loads
 from eua_gym.core.instance import RADIUS_COLUMN, Instance
 from eua_gym.core.rules import CLOUD
-from eua_gym.core.score import score
 from eua_gym.core.trace import Trace
-from eua_gym.env import FIGURE_SIZE
+from eua_gym.maps.drawing import draw_map
+from eua_gym.maps.geometry import MapGeometry
 
 MAX_LINKS = 5_000  # Above this number of users, lines to servers would hide the map.
 MAX_OUTLINES = 3_000  # Above this number of servers, the coverage discs are not drawn.
@@ -152,20 +151,14 @@ class MapScene:
 
 
 def save_map(path: str | Path, instance: Instance, allocation: ArrayLike) -> None:
-    """Draw an allocation to a file.
+    """Draw the sites by load and the unserved users by reason, to a file.
 
     Args:
         path: A .png, .svg or .pdf file.
         instance: The users and servers.
         allocation: (n_users,) a server index per user; -1 is the cloud.
     """
-    result = score(instance, allocation)
-    scene = MapScene(create_figure(*FIGURE_SIZE), instance)
-    title = (
-        f"{result.allocated:.1%} of {instance.n_users:,} users on {result.servers_used:.1%} of "
-        f"{instance.n_servers:,} servers; utilization {result.utilization:.1%}"
-    )
-    scene.update_artists(np.asarray(allocation), title)
-    for points in (scene.served, scene.cloud):
-        points.set_rasterized(instance.n_users > MAX_LINKS)
-    save_figure(scene.figure, path)
+    radii = instance.servers[:, RADIUS_COLUMN]
+    geometry = MapGeometry(instance.users[:, :2], instance.servers[:, :2], radii, in_degrees=False)
+    site_ids = [str(server) for server in range(instance.n_servers)]
+    save_figure(draw_map(instance, np.asarray(allocation), geometry, site_ids), path)

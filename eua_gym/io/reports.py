@@ -1,78 +1,91 @@
-"""Writes an allocation and its explanations as CSV, xlsx or GeoJSON, and reads one back."""
+"""Writes an allocation and its explanations as CSV, xlsx or GeoJSON, or draws them as a map."""
 
 import json
-import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 
-from edgegym.files import write_atomically
+from edgegym.files import save_figure, write_atomically
 from edgegym.tables import write_table
-from eua_gym.core.explanation import compute_server_loads, explain_unserved
-from eua_gym.core.instance import Instance
-from eua_gym.core.rules import CLOUD
-from eua_gym.io.projection import compute_geodesic_distances
+from eua_gym.core.exclusions import EXCLUSIONS, find_exclusions
+from eua_gym.core.explanation import (
+    NO_COVERAGE,
+    NOT_APPLICABLE,
+    compute_server_loads,
+    compute_turned_away_demand,
+    explain_allocation,
+    select_names,
+)
+from eua_gym.core.instance import CAPACITY_OFFSET, RADIUS_COLUMN, Instance
+from eua_gym.core.outage import Outage
+from eua_gym.io.distances import compute_distances, find_nearest_sites
+from eua_gym.io.projection import Projection
+from eua_gym.io.report_headers import (
+    ALLOCATION_HEADER,
+    OUTAGE_HEADER,
+    OUTAGE_HEADER_WITH_RENT,
+    build_server_header,
+    is_earlier_report,
+)
 
-ALLOCATION_HEADER = ("user", "server", "reason", "distance_m")
-SERVER_HEADER = ("server", "users", "limiting_resource", "limiting_load_percent")
-_PREVIOUS_COLUMNS = ("user", "server")
+LIST_SEPARATOR = "; "
+
+type Column = Sequence[object]
 
 
 class ReportSource(Protocol):
     """The part of Tables that a report reads. Tables imports this module."""
 
+    servers: np.ndarray
+    users: np.ndarray | None
     server_ids: list[str]
     user_ids: list[str]
     resource_names: tuple[str, ...]
     server_costs: np.ndarray | None
+    is_down: np.ndarray | None
     degrees: dict[str, np.ndarray]
 
     def instance(self) -> Instance: ...
 
 
-def _read_workbook_titles(path: Path) -> tuple[object, ...]:
-    """Return the first row of a workbook that has one worksheet, or else ()."""
-    import openpyxl
-
-    try:
-        book = openpyxl.load_workbook(path, read_only=True)
-    except zipfile.BadZipFile, KeyError, OSError:
-        return ()
-    has_one_worksheet = len(book.sheetnames) == 1 and book.worksheets
-    titles = next(book.worksheets[0].values, ()) if has_one_worksheet else ()
-    book.close()
-    return titles
-
-
 def check_output_path(tables: ReportSource, path: Path, header: Sequence[str]) -> None:
-    """Raise unless a report that starts with header can be written to path without data loss."""
+    """Raise unless a report with header can be written to path without data loss."""
     suffix = path.suffix.lower()
     if suffix == ".geojson" and not tables.degrees:
         raise ValueError(f"{path}: GeoJSON requires input files with latitude and longitude")
     if suffix != ".xlsx" or not path.exists() or not path.stat().st_size:
         return
-    # An allocation that release 0.1.0 wrote has only the user and the server.
-    if _read_workbook_titles(path) not in (tuple(header), _PREVIOUS_COLUMNS):
+    if not is_earlier_report(path, header):
         raise FileExistsError(
             f"{path} is a workbook with other content, which would be lost: choose another name"
         )
 
 
 def get_server_header(tables: ReportSource) -> tuple[str, ...]:
-    costs = () if tables.server_costs is None else ("cost",)
-    amounts = (f"{name}_{kind}" for name in tables.resource_names for kind in ("load", "capacity"))
-    return (*SERVER_HEADER, *costs, *amounts)
+    has_costs = tables.server_costs is not None
+    has_status = tables.is_down is not None
+    return build_server_header(tables.resource_names, has_costs, has_status)
+
+
+def _get_points(tables: ReportSource, role: str) -> np.ndarray:
+    """Return the (n_rows, 2) positions of role: in degrees if the files are, or else in meters."""
+    if tables.degrees:
+        return tables.degrees[role]
+    table = tables.servers if role == "server" else tables.users
+    assert table is not None
+    return table[:, :2]
 
 
 def _write_report(
     tables: ReportSource,
     path: Path,
-    role: str,
+    points: np.ndarray,
     header: Sequence[str],
-    columns: Sequence[Sequence[object]],
+    columns: Sequence[Column],
 ) -> None:
+    """Write a row for each of points (n_rows, 2), which only GeoJSON includes."""
     check_output_path(tables, path, header)
     rows = zip(*columns, strict=True)
     if path.suffix.lower() != ".geojson":
@@ -86,44 +99,124 @@ def _write_report(
                 title: None if cell == "" else cell for title, cell in zip(header, row, strict=True)
             },
         }
-        for point, row in zip(tables.degrees[role].tolist(), rows, strict=True)
+        for point, row in zip(points.tolist(), rows, strict=True)
     ]
     write_atomically(path, json.dumps({"type": "FeatureCollection", "features": features}))
+
+
+def _round_sum(total: float) -> float:
+    """Remove the rounding error of a floating-point sum."""
+    return float(f"{total:.12g}")
+
+
+def _list_distances(tables: ReportSource, servers: np.ndarray) -> Column:
+    """Return each user's meters to its entry in servers (n_users,), or "" if that is negative."""
+    has_server = servers >= 0
+    users = _get_points(tables, "user")[has_server]
+    sites = _get_points(tables, "server")[servers[has_server]]
+    cells = np.full(len(servers), "", object)
+    cells[has_server] = compute_distances(users, sites, bool(tables.degrees)).round(2)
+    return cells.tolist()
+
+
+def _explain_uncovered_users(
+    tables: ReportSource, instance: Instance, is_uncovered: np.ndarray
+) -> list[Column]:
+    """Return the columns nearest_server, nearest_distance_m and excluded_by.
+
+    is_uncovered is (n_users,).
+    """
+    is_down = np.zeros(instance.n_servers, bool) if tables.is_down is None else tables.is_down
+    nearest_servers = np.full(instance.n_users, NOT_APPLICABLE)
+    up_servers = np.flatnonzero(~is_down)
+    if is_uncovered.any() and len(up_servers):
+        users = _get_points(tables, "user")[is_uncovered]
+        sites = _get_points(tables, "server")[up_servers]
+        nearest_sites = find_nearest_sites(users, sites, bool(tables.degrees))
+        nearest_servers[is_uncovered] = up_servers[nearest_sites]
+    return [
+        select_names(tables.server_ids, nearest_servers),
+        _list_distances(tables, nearest_servers),
+        select_names(EXCLUSIONS, find_exclusions(instance)),
+    ]
 
 
 def write_allocation(tables: ReportSource, path: Path, allocation: np.ndarray) -> None:
     """Write the report of Tables.write_allocation for allocation (n_users,)."""
     instance = tables.instance()
-    reasons = explain_unserved(instance, allocation)
-    if tables.degrees:
-        sites = tables.degrees["server"][allocation]
-        meters = compute_geodesic_distances(tables.degrees["user"], sites)
-    else:
-        meters = instance.compute_distances(allocation)
-    server_indices = allocation.tolist()
-    servers = ["" if server == CLOUD else tables.server_ids[server] for server in server_indices]
-    distances = [
-        "" if server == CLOUD else distance
-        for server, distance in zip(server_indices, meters.round(2).tolist(), strict=True)
+    explanation = explain_allocation(instance, allocation)
+    columns = [
+        tables.user_ids,
+        select_names(tables.server_ids, allocation),
+        explanation.list_reasons(),
+        _list_distances(tables, allocation),
+        select_names(tables.resource_names, explanation.blocking_resources),
+        *_explain_uncovered_users(tables, instance, explanation.reasons == NO_COVERAGE),
     ]
-    columns = (tables.user_ids, servers, reasons, distances)
-    _write_report(tables, path, "user", ALLOCATION_HEADER, columns)
+    _write_report(tables, path, _get_points(tables, "user"), ALLOCATION_HEADER, columns)
 
 
 def write_server_report(tables: ReportSource, path: Path, allocation: np.ndarray) -> None:
     """Write the report of Tables.write_server_report for allocation (n_users,)."""
     instance = tables.instance()
-    load, user_counts, load_shares = compute_server_loads(instance, allocation)
-    fullest_resources = load_shares.argmax(axis=1)
-    limiting_names = [
-        tables.resource_names[resource] if is_loaded else ""
-        for resource, is_loaded in zip(fullest_resources, load_shares.any(axis=1), strict=True)
+    turned_away_demand, turned_away_counts = compute_turned_away_demand(instance, allocation)
+    load, user_counts, usable_shares = compute_server_loads(instance, allocation)
+    load_shares = instance.max_load * usable_shares
+    fullest_resources = np.where(load.any(axis=1), load_shares.argmax(axis=1), NOT_APPLICABLE)
+    columns: list[Column] = [
+        tables.server_ids,
+        user_counts.tolist(),
+        select_names(tables.resource_names, fullest_resources),
+        (100 * load_shares.max(axis=1)).round(2).tolist(),
     ]
-    percentages = (100 * load_shares.max(axis=1)).round(2).tolist()
-    columns = [tables.server_ids, user_counts.tolist(), limiting_names, percentages]
     if tables.server_costs is not None:
         columns.append(tables.server_costs.tolist())
-    for amounts, capacities in zip(load.T, instance.capacities.T, strict=True):
-        columns.append([float(f"{amount:.12g}") for amount in amounts])  # Hides rounding errors.
+    for amounts, capacities in zip(load.T, tables.servers.T[CAPACITY_OFFSET:], strict=True):
+        columns.append([_round_sum(amount) for amount in amounts])
         columns.append(capacities.tolist())
-    _write_report(tables, path, "server", get_server_header(tables), columns)
+    columns.append(turned_away_counts.tolist())
+    for amounts in turned_away_demand.T:
+        columns.append([_round_sum(amount) for amount in amounts])
+    if tables.is_down is not None:
+        columns.append(np.where(tables.is_down, "down", "up").tolist())
+    _write_report(tables, path, _get_points(tables, "server"), get_server_header(tables), columns)
+
+
+def _format_takeovers(server_ids: Sequence[str], takeovers: dict[int, int]) -> str:
+    """Return text such as "s2: 5; s7: 3", by descending user count and then by server index."""
+    servers = sorted(takeovers, key=lambda server: (-takeovers[server], server))
+    return LIST_SEPARATOR.join(f"{server_ids[server]}: {takeovers[server]}" for server in servers)
+
+
+def write_outage_report(tables: ReportSource, path: Path, outages: Sequence[Outage]) -> None:
+    """Write the report of Tables.write_outage_report."""
+    ids = tables.server_ids
+    failed_servers = [outage.server for outage in outages]
+    activations = [list(outage.activated_servers) for outage in outages]
+    columns: list[Column] = [
+        [ids[server] for server in failed_servers],
+        [int(outage.user_count) for outage in outages],  # JSON rejects NumPy's integers.
+        [int(outage.lost_count) for outage in outages],
+        [_format_takeovers(ids, outage.takeovers) for outage in outages],
+        [int(outage.other_move_count) for outage in outages],
+        [LIST_SEPARATOR.join(ids[server] for server in servers) for servers in activations],
+    ]
+    header: Sequence[str] = OUTAGE_HEADER
+    if tables.server_costs is not None:
+        header = OUTAGE_HEADER_WITH_RENT
+        columns.append([_round_sum(tables.server_costs[servers].sum()) for servers in activations])
+    _write_report(tables, path, _get_points(tables, "server")[failed_servers], header, columns)
+
+
+def save_map(tables: ReportSource, path: Path, allocation: np.ndarray) -> None:
+    """Draw the map of Tables.save_map for allocation (n_users,)."""
+    from eua_gym.maps.drawing import draw_map
+    from eua_gym.maps.geometry import MapGeometry
+
+    instance = tables.instance()
+    sites = _get_points(tables, "server")
+    radii = tables.servers[:, RADIUS_COLUMN]
+    if tables.degrees:
+        radii = radii / Projection(sites).scale_radii(np.ones(len(sites)))  # To true meters.
+    geometry = MapGeometry(_get_points(tables, "user"), sites, radii, bool(tables.degrees))
+    save_figure(draw_map(instance, allocation, geometry, tables.server_ids), path)

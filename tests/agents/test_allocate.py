@@ -135,9 +135,9 @@ def test_costs_reasons_and_server_report(allocate, tmp_path):
     users = "id,lat,lon,cpu,memory\nu,48.2,16.3,3,8\nv,48.2,16.3,5,1\nw,49,16.3,1,1\n"
     summary = allocate(servers, users, "--servers-out load.geojson")
     assert summary["rows"] == [
-        ["u", "B", "", "0.0"],
-        ["v", "", "no_capacity", ""],
-        ["w", "", "no_coverage", ""],
+        ["u", "B", "", "0.0", "", "", "", ""],
+        ["v", "", "no_capacity", "", "cpu", "", "", ""],
+        ["w", "", "no_coverage", "", "", "A", "88961.58", ""],
     ]
     assert (summary["rent"], summary["served_bound"], summary["proved"]) == (2.5, 1, True)
     assert summary["rent_bound"] == pytest.approx(2.5)

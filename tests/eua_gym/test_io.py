@@ -160,7 +160,9 @@ def test_ids_stay_text(write_files, tmp_path):
         write_files(), tmp_path / "out.csv", "--agent", "mcf", "--map", str(tmp_path / "map.png")
     )
     assert (tmp_path / "out.csv").read_text() == (
-        "user,server,reason,distance_m\n001,007,,13.37\n'@home,'=1+1,,13.37\n-5,,no_coverage,\n"
+        "user,server,reason,distance_m,blocking_resource,nearest_server,nearest_distance_m,"
+        "excluded_by\n001,007,,13.37,,,,\n'@home,'=1+1,,13.37,,,,\n"
+        "-5,,no_coverage,,,'=1+1,13059.05,\n"
     )
     assert (tmp_path / "map.png").read_bytes().startswith(b"\x89PNG")
     run_allocate(write_files(), tmp_path / "out.xlsx", "--agent", "mcf")
