@@ -1,7 +1,7 @@
 """Reads the servers and users files into arrays."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from eua_gym.core.instance import (
     USER_COLUMNS,
     Instance,
 )
+from eua_gym.core.outage import Outage
 from eua_gym.io import projection, reports
 from eua_gym.io.columns import MAX_DEGREES, ColumnFile
 from eua_gym.io.ids import read_ids
@@ -87,13 +88,31 @@ class Tables:
         reports.write_allocation(self, Path(path), np.asarray(allocation))
 
     def write_server_report(self, path: str | Path, allocation: np.ndarray) -> None:
-        """Write a row per server with its load and its limiting resource.
+        """Write a row per server with its load, its limiting resource and what it turned away.
 
         Args:
             path: A .csv, .xlsx or .geojson file.
             allocation: (n_users,) a server index per user; -1 is the cloud.
         """
         reports.write_server_report(self, Path(path), np.asarray(allocation))
+
+    def write_outage_report(self, path: str | Path, outages: Sequence[Outage]) -> None:
+        """Write a row per outage with the users lost and the servers that take the others.
+
+        Args:
+            path: A .csv, .xlsx or .geojson file.
+            outages: The outages, in the order of the rows.
+        """
+        reports.write_outage_report(self, Path(path), outages)
+
+    def save_map(self, path: str | Path, allocation: np.ndarray) -> None:
+        """Draw the sites by load and the unserved users by reason, in the files' coordinates.
+
+        Args:
+            path: A .png, .svg or .pdf file.
+            allocation: (n_users,) a server index per user; -1 is the cloud.
+        """
+        reports.save_map(self, Path(path), np.asarray(allocation))
 
     def read_previous(self, path: str | Path) -> np.ndarray:
         """Return the (n_users,) server index of each user in an earlier allocation file.
