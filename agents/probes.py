@@ -17,7 +17,9 @@ CLOUD_SHARES = (0.0, 0.3, 0.9)  # Of the users, in the allocations that probe a 
 
 def _sample_allocations(problem: Problem) -> list[np.ndarray]:
     """Return a feasible (n_users,) allocation for each of CLOUD_SHARES, always the same ones."""
-    instance = Instance(problem.users, problem.servers)
+    instance = (
+        problem if isinstance(problem, Instance) else Instance(problem.users, problem.servers)
+    )
     indptr, server_indices = instance.coverage
     counts = np.diff(indptr)
     padded_servers = np.append(server_indices, rules.CLOUD).astype(np.int64)

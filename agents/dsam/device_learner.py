@@ -47,6 +47,7 @@ def is_supported(config: DSAMLearnerConfig) -> bool:
     extent = np.ptp(servers[:, :2], axis=0).max()
     return bool(
         type(simulator.objective) is UtilizationObjective
+        and generator.is_down is None  # DeviceSampler derives coverage from the radii alone.
         and capacities.shape[1] == N_RESOURCES
         and capacities.any(axis=0).all()
         and extent <= MAX_EXTENT * servers[:, RADIUS_COLUMN].mean()

@@ -249,11 +249,10 @@ class Instance:
         ]
 
     def __eq__(self, other: object) -> bool:
-        return (
-            isinstance(other, Instance)
-            and self._max_load == other._max_load
-            and all(map(np.array_equal, self._list_arrays(), other._list_arrays()))  # type: ignore[arg-type]
-        )
+        if not isinstance(other, Instance) or self._max_load != other._max_load:
+            return False
+        array_pairs = zip(self._list_arrays(), other._list_arrays(), strict=True)
+        return all(np.array_equal(*pair) for pair in array_pairs)  # type: ignore[arg-type]
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy finds its coverage anew."""

@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,6 +17,9 @@ from eua_gym.generators.cities import DEFAULT_CAPACITY_MEAN, DEFAULT_SERVER_FRAC
 from eua_gym.generators.uniform import UniformUserGenerator
 from eua_gym.observation import Bounds
 from eua_gym.protocols import Seed
+
+if TYPE_CHECKING:
+    from eua_gym.io import Tables
 
 type InstanceGenerator = Callable[[np.random.Generator], Instance]
 type TableSource = str | os.PathLike | ArrayLike  # A file or an array.
@@ -104,12 +107,21 @@ class Scenario:
         self.generator = config.generator
         self.fixed_problem = config.instance
         if config.generator is None and config.instance is None:
-            servers, users, costs = _load_tables(config)
-            if users is None:
-                n_users = DEFAULT_USER_COUNT if config.n_users is None else config.n_users
-                self.generator = UniformUserGenerator(servers, n_users, costs)
+            servers = _generate_city_servers(config) if config.servers is None else config.servers
+            n_users = DEFAULT_USER_COUNT if config.n_users is None else config.n_users
+            if config.has_file:
+                tables = _read_files(config, servers)
+                if tables.users is None:
+                    self.generator = UniformUserGenerator(
+                        tables.servers, n_users, tables.server_costs, is_down=tables.is_down
+                    )
+                else:
+                    self.fixed_problem = tables.instance()
+            elif config.users is None:
+                self.generator = UniformUserGenerator(cast("ArrayLike", servers), n_users)
             else:
-                self.fixed_problem = Instance(users, servers, costs)
+                users = cast("ArrayLike", config.users)
+                self.fixed_problem = Instance(users, cast("ArrayLike", servers))
         if self.fixed_problem is not None:
             given_count = self.fixed_problem.n_users
             if config.n_users not in (None, given_count):
@@ -176,12 +188,8 @@ def _generate_city_servers(config: InstanceConfig) -> np.ndarray:
     return cities.generate_servers(cities.load_melbourne_sites(), fraction, mean)
 
 
-def _load_tables(config: InstanceConfig) -> tuple[ArrayLike, ArrayLike | None, np.ndarray | None]:
-    """Return the servers, the users if they are given, and the servers' costs if they have any."""
-    servers = _generate_city_servers(config) if config.servers is None else config.servers
-    if not config.has_file:
-        return cast("ArrayLike", servers), cast("ArrayLike | None", config.users), None
-
+def _read_files(config: InstanceConfig, servers: TableSource) -> Tables:
+    """Read servers and config.users, of which at least one is a file. Warn of assumed values."""
     from eua_gym.io import read_tables
 
     tables = read_tables(
@@ -189,4 +197,4 @@ def _load_tables(config: InstanceConfig) -> tuple[ArrayLike, ArrayLike | None, n
     )
     if tables.defaults_applied:
         warnings.warn("Assumed: " + "; ".join(tables.defaults_applied), stacklevel=3)
-    return tables.servers, tables.users, tables.server_costs
+    return tables

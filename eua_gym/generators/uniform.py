@@ -13,6 +13,7 @@ from eua_gym.core.coverage import (
     MAX_PAIRS,
     Coverage,
     build_grid,
+    exclude_servers,
     find_bucket,
     find_coverage,
 )
@@ -21,6 +22,8 @@ from eua_gym.core.instance import (
     DEMAND_OFFSET,
     MAX_USERS,
     Instance,
+    set_read_only,
+    validate_down_mask,
     validate_servers,
 )
 from eua_gym.generators.cities import generate_default_servers
@@ -101,13 +104,18 @@ class UniformUserGenerator:
         servers: (n_servers, 3 + R) x, y, radius and capacities. The default is EUA-v0's servers.
         n_users: The number of users per instance.
         server_costs: (n_servers,) the rent of each active server, or None.
+        is_down: (n_servers,) booleans, or None. A server that is down covers no area and no user.
     """
+
+    is_down: np.ndarray | None = None  # An instance attribute only if given, as in Instance.
 
     def __init__(
         self,
         servers: ArrayLike | None = None,
         n_users: int = 500,
         server_costs: ArrayLike | None = None,
+        *,
+        is_down: ArrayLike | None = None,
     ) -> None:
         check_count("n_users", n_users, 1, MAX_USERS)
         self.servers = validate_servers(generate_default_servers() if servers is None else servers)
@@ -117,6 +125,11 @@ class UniformUserGenerator:
             self.server_costs = validate_vector("server_costs", server_costs, len(self.servers))
         # The released ids sample from these cells, so the grid's geometry must not change.
         self.grid = build_grid(self.servers)
+        if is_down is not None:
+            self.is_down = validate_down_mask(is_down, len(self.servers))
+            if self.is_down.all():
+                raise ValueError("every server is down, so there is no area to sample users from")
+            self.grid = exclude_servers(self.grid, self.is_down)
         self.cells = np.unique(self.grid.cells[:, :2], axis=0)
         third = n_users // 3
         self.levels = np.repeat([0, 1, 2], [third, third, n_users - 2 * third])
@@ -171,8 +184,11 @@ class UniformUserGenerator:
             coverage = find_coverage(users, self.servers, self.grid)
         else:
             coverage = Coverage(indptr, server_indices[:n_pairs])
-        return Instance.from_validated_arrays(users, self.servers, coverage, self.server_costs)
+        return Instance.from_validated_arrays(
+            users, self.servers, coverage, self.server_costs, self.is_down
+        )
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # Unpickled arrays are writable, which would make Numba compile each kernel again.
         vars(self).update(state, servers=validate_servers(state["servers"]))
+        set_read_only(self.is_down)

@@ -1,6 +1,6 @@
 """One file of servers or users: finds its columns by meaning, and reads their values."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,9 @@ from eua_gym.io.titles import (
     IGNORE,
     KNOWN_NAMES,
     LIMIT_PATTERN,
+    MAX_DISTANCE,
     NUMERIC_NAMES,
+    PLANNING_NAMES,
     RADIUS_PATTERN,
     Column,
     map_columns,
@@ -45,6 +47,7 @@ class ColumnFile:
         }
         self.read_positions: set[int] = set()
         self._decimal_mark = decimal  # If it is None, the first read_values detects it.
+        self._registered_positions: list[int] = []
         self._check_last_row()
 
     def _is_own_column(self, column: Column) -> bool:
@@ -108,11 +111,17 @@ class ColumnFile:
 
     def _may_be_custom_resource(self, column: Column) -> bool:
         name = column.name
-        if name in KNOWN_NAMES or column.has_cost_word() or RADIUS_PATTERN.search(name):
+        if name in KNOWN_NAMES or name in PLANNING_NAMES:
+            return False
+        if column.has_cost_word() or RADIUS_PATTERN.search(name):
             return False
         if name in self.mapped_names or LIMIT_PATTERN.search(name):
             return True
         return not (DESCRIPTIVE_PATTERN.search(name) or column.is_entity_name())
+
+    def register_numeric_columns(self, columns: Iterable[Column]) -> None:
+        """Include columns in the detection of the decimal mark. Call it before read_values."""
+        self._registered_positions += [column.position for column in columns]
 
     def _detect_decimal_mark(self, first_column: Column) -> str:
         """Infer the mark from first_column and the other columns that may be read as numbers."""
@@ -122,27 +131,32 @@ class ColumnFile:
         known = [column.position for column in self.own_columns if column.name in NUMERIC_NAMES]
         limits = [column.position for column in unread if column.suggests_limit()]
         custom = [column.position for column in self.own_columns if column.name in custom_names]
-        positions = [*degrees, *known, first_column.position, *limits, *custom]
+        registered = self._registered_positions
+        positions = [*degrees, *known, first_column.position, *limits, *custom, *registered]
         return self.sheet.detect_decimal_mark(positions, degrees)
 
-    def read_values(self, column: Column, min_value: float = 0) -> np.ndarray:
-        """Return a column's (n_rows,) values, each at least min_value."""
+    def read_values(
+        self, column: Column, min_value: float = 0, allow_empty: bool = False
+    ) -> np.ndarray:
+        """Return a column's (n_rows,) values, each at least min_value, or NaN if allow_empty."""
         if self._decimal_mark is None:
             self._decimal_mark = self._detect_decimal_mark(column)
         self.read_positions.add(column.position)
-        values = self.sheet.parse_numbers(column.position, self._decimal_mark)
+        values = self.sheet.parse_numbers(column.position, self._decimal_mark, allow_empty)
         problem = f"the value must be from {min_value:g} to {MAX_VALUE:g}"
         self.sheet.check_rows((values < min_value) | (values > MAX_VALUE), column.position, problem)
         return values
 
-    def read_length(self, column: Column, min_value: float = 0) -> np.ndarray:
-        """Return a column's (n_rows,) values in meters."""
+    def read_length(
+        self, column: Column, min_value: float = 0, allow_empty: bool = False
+    ) -> np.ndarray:
+        """Return read_values in meters."""
         if (factor := METERS_PER_UNIT.get(column.unit.lower())) is None:
             problem = f"the unit must be m, km, mi or ft, got {column.unit!r}"
-            if column.unit.lower() in DEGREE_UNITS and column.name != "radius":
+            if column.unit.lower() in DEGREE_UNITS and column.name not in ("radius", MAX_DISTANCE):
                 problem += "; for degrees use --coordinates degrees"
             raise self.sheet.make_error(problem, column.position)
-        return self.read_values(column, min_value) * factor
+        return self.read_values(column, min_value, allow_empty) * factor
 
     def _read_degrees(self, column: Column, axis: str) -> np.ndarray:
         """Return a column's (n_rows,) values, checked as axis, which is one of DEGREE_AXES."""
@@ -174,7 +188,10 @@ class ColumnFile:
             if is_radius_defaulted and column.has_radius_word():
                 problem = "this column may be the radius, and the file has no radius column"
                 raise self.make_mapping_error(problem, column, "radius")
-            if column.suggests_limit() or column.name in self.mapped_names:
+            is_mapped_resource = (
+                column.name in self.mapped_names and column.name not in PLANNING_NAMES
+            )
+            if column.suggests_limit() or is_mapped_resource:
                 problem = "this column may be a resource, and only one of the files has it"
                 raise self.make_mapping_error(problem, column, "RESOURCE")
 

@@ -6,7 +6,7 @@ from enum import IntEnum, auto
 
 from eua_gym.io.columns import ColumnFile
 from eua_gym.io.sheets import OPENCELLID_HEADER
-from eua_gym.io.titles import DESCRIPTIVE_PATTERN, ENTITY_NAMES, KNOWN_NAMES, Column
+from eua_gym.io.titles import DESCRIPTIVE_PATTERN, ENTITY_NAMES, KNOWN_NAMES, PLANNING_NAMES, Column
 
 _ID_WORDS = {"id", "uid", "uuid", "identifier", "name", "label", "key", "code", "no", "nr", "index"}
 _CELL_POSITION = OPENCELLID_HEADER.index("cell")
@@ -23,14 +23,15 @@ class _IdRank(IntEnum):
     NONE = auto()
 
 
-def read_ids(file: ColumnFile) -> tuple[list[str], str | None]:
-    """Return the ids, and the title of their column if that was inferred from its values."""
+def read_ids(file: ColumnFile) -> tuple[list[str] | None, str | None]:
+    """Return the ids or None, and the title of their column if that was inferred from values."""
     sheet = file.sheet
     id_column = file.find_column("id")
     if id_column is None and _has_repeated_cell_numbers(file):
         return _read_cell_keys(file), None
 
-    candidates = [column for column in file.list_unread_columns() if column.name not in KNOWN_NAMES]
+    other_names = (*KNOWN_NAMES, *PLANNING_NAMES)
+    candidates = [column for column in file.list_unread_columns() if column.name not in other_names]
     if id_column is None:
         id_column = next((column for column in candidates if column.name == file.role), None)
     if id_column is not None:
@@ -46,7 +47,7 @@ def read_ids(file: ColumnFile) -> tuple[list[str], str | None]:
             file.read_positions.add(column.position)
             is_inferred = ranks[column] is not _IdRank.ENTITY_TITLE
             return ids, column.title if is_inferred else None
-    return [str(index) for index in range(len(sheet.rows))], None
+    return None, None
 
 
 def _has_repeated_cell_numbers(file: ColumnFile) -> bool:

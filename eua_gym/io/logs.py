@@ -120,7 +120,7 @@ def read_log(
         demand=demand,
         coordinates=coordinates,
         mapping=mapping,
-        read_user_ids=False,
+        is_log=True,
     )
     if skipped_count:
         tables.defaults_applied.append(f"{skipped_count:,} rows with an empty cell are skipped")

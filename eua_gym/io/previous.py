@@ -1,7 +1,7 @@
 """Reads an earlier allocation, and matches its rows to the current users and servers by id."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -15,7 +15,7 @@ from eua_gym.io.sheets import Cell, Sheet, TableError, check_file, read_sheet
 from eua_gym.io.titles import MAX_TITLE_LENGTH, parse_title
 
 REMOVED_SERVER = CLOUD - 1
-_UNKNOWN_ID = REMOVED_SERVER  # What _find_indices returns for a user's or a server's id.
+_UNKNOWN_ID = REMOVED_SERVER  # The index of a user's or a server's id that does not match.
 _ROLES = ("user", "server")  # Also the names of the columns that are read.
 
 
@@ -53,15 +53,12 @@ def match_previous(tables: IdSource, path: Path) -> PreviousAllocation:
         sheet = read_sheet(path, _is_header, "user and server", MAX_USERS)
     user_column, server_column = _find_columns(sheet)
 
-    users = _find_indices(sheet.parse_ids(user_column), tables.user_ids)
-    is_known_user = users != _UNKNOWN_ID
-    if not is_known_user.any():
-        raise _make_mismatch_error(sheet, "user", user_column, tables.user_ids)
-    servers = _find_indices(sheet.get_texts(server_column), tables.server_ids)
-    is_unknown_server = servers == _UNKNOWN_ID
-    if is_unknown_server.any() and not (servers >= 0).any():
-        raise _make_mismatch_error(sheet, "server", server_column, tables.server_ids)
+    sheet.parse_ids(user_column)  # Raises for an empty or a duplicate id.
+    users = _match_column(sheet, user_column, "user", tables.user_ids)
+    servers = _match_column(sheet, server_column, "server", tables.server_ids)
 
+    is_known_user = users != _UNKNOWN_ID
+    is_unknown_server = servers == _UNKNOWN_ID
     previous_servers = np.full(len(tables.user_ids), CLOUD)
     previous_servers[users[is_known_user]] = servers[is_known_user]
     return PreviousAllocation(
@@ -100,61 +97,69 @@ def _find_columns(sheet: Sheet) -> list[int]:
     return [names.index(name) for name in _ROLES]
 
 
+class _FeatureRow(list[Cell]):
+    """The user and the server of a GeoJSON feature. The type distinguishes it from a JSON array."""
+
+
+def _reduce_feature(members: dict[str, object]) -> object:
+    """Replace a feature by its row while parsing, which halves the memory. Keep other objects."""
+    if members.get("type") != "Feature":
+        return members
+    properties = members.get("properties")
+    if not isinstance(properties, dict) or not all(name in properties for name in _ROLES):
+        raise ValueError("each feature must have the properties 'user' and 'server'")
+    return _FeatureRow("" if properties[name] is None else properties[name] for name in _ROLES)
+
+
 def _read_geojson(path: Path) -> Sheet:
     """Return the user and server properties of a FeatureCollection. Row n is its nth feature."""
     check_file(path)
-
-    def drop_geometry(members: dict[str, object]) -> object:
-        """Reduce each feature to a row while parsing, which bounds the memory."""
-        return _read_row(members["properties"]) if members.get("type") == "Feature" else members
-
     try:
-        collection = json.loads(path.read_text("utf-8-sig"), object_hook=drop_geometry)
-    except KeyError as error:
-        raise TableError(f"{path}: a feature has no {error}") from None
+        collection = json.loads(path.read_text("utf-8-sig"), object_hook=_reduce_feature)
     except (ValueError, RecursionError) as error:
-        raise TableError(f"{path} is not a GeoJSON allocation: {error}") from None
+        raise TableError(f"{path} is not an allocation in GeoJSON: {error}") from None
     rows = collection.get("features") if isinstance(collection, dict) else None
-    if not rows or not isinstance(rows, list) or not all(isinstance(row, _Row) for row in rows):
+    if not isinstance(rows, list) or {type(row) for row in rows} != {_FeatureRow}:
         raise TableError(f"{path} is not a GeoJSON FeatureCollection with at least one feature")
     row_numbers = list(range(1, len(rows) + 1))
-    return Sheet(path, list(_ROLES), 0, row_numbers, rows, separator="")
+    return Sheet(path, list(_ROLES), header_row=0, row_numbers=row_numbers, rows=rows, separator="")
 
 
-class _Row(list[Cell]):
-    """The user and server of a feature. The type tells it from a JSON array."""
+def _match_column(sheet: Sheet, column: int, role: str, ids: Sequence[str]) -> np.ndarray:
+    """Return the (n_rows,) index of each cell in ids: CLOUD if it is empty, or else _UNKNOWN_ID.
 
-
-def _read_row(properties: object) -> _Row:
-    if not isinstance(properties, Mapping):
-        raise KeyError("properties")
-    return _Row("" if properties[name] is None else properties[name] for name in _ROLES)
-
-
-def _find_indices(names: Sequence[str], ids: Sequence[str]) -> np.ndarray:
-    """Return the (n_names,) index of each name in ids, CLOUD for "", or else _UNKNOWN_ID.
-
-    A name is looked up as it is, and then without the escape that write_table may have added.
+    A cell is looked up as it is, and then without the escape that write_table may have added.
     """
-    indices = {name: index for index, name in enumerate(ids)} | {"": CLOUD}
-    return np.array(
-        [indices.get(name, indices.get(unescape_text(name), _UNKNOWN_ID)) for name in names]
+    names = sheet.get_texts(column)
+    indices_by_id = {name: index for index, name in enumerate(ids)} | {"": CLOUD}
+    indices = np.array(
+        [
+            indices_by_id.get(name, indices_by_id.get(unescape_text(name), _UNKNOWN_ID))
+            for name in names
+        ]
     )
+    unknown_names = {row: names[row] for row in np.flatnonzero(indices == _UNKNOWN_ID).tolist()}
+    if not unknown_names:
+        return indices
 
-
-def _make_mismatch_error(sheet: Sheet, role: str, column: int, ids: Sequence[str]) -> TableError:
-    """Return the error for a column of sheet that has non-empty cells, none of them in ids."""
-    ids_without_zeros = {name.lstrip("0"): name for name in ids}
-    names = {index: name for index, name in enumerate(sheet.get_texts(column)) if name}
-    problem = f"no row matches, as the {role}s file has none of these {role} ids"
-    for index, name in names.items():
-        if similar_id := ids_without_zeros.get(name.lstrip("0")):
-            return sheet.make_error(
-                f"{problem}. {name!r} and its {similar_id!r} differ in leading zeros, which a "
-                "spreadsheet removes from a CSV file; restore them, or use xlsx files",
-                column,
-                index,
+    has_match = indices.max() >= 0
+    problem = f"the {role}s file has no such id"
+    if not has_match:
+        problem = f"no row matches, as the {role}s file has none of this column's ids"
+    # A spreadsheet turns 007 into 7 but keeps 120, so that some rows may still match.
+    absent_ids = indices_by_id.keys() - set(names)
+    absent_numbers = {name.lstrip("0"): name for name in absent_ids if name.isdecimal()}
+    for row, name in unknown_names.items():
+        if similar_id := absent_numbers.get(name.lstrip("0")):
+            problem += (
+                f". {name!r} differs from its id {similar_id!r} only in leading zeros, which a "
+                "spreadsheet removes when it saves a CSV file; restore them, or use xlsx files"
             )
-    index, name = next(iter(names.items()))
-    examples = f": this one is {name!r}, and that file's first is {ids[0]!r}" if ids else ""
-    return sheet.make_error(problem + examples, column, index)
+            raise sheet.make_error(problem, column, row)
+    if not has_match:
+        row, name = next(iter(unknown_names.items()))
+        problem += f", such as {name!r}"
+        if role == "server":
+            problem += "; if those servers were removed, list them with the status 'down' instead"
+        raise sheet.make_error(problem, column, row)
+    return indices

@@ -26,7 +26,7 @@ class Projection:
     """A plane around servers (n_servers, 2), in degrees, on which coverage equals the ellipsoid's.
 
     A region is projected equidistantly, which shortens no distance. A larger area is projected
-    conformally, and each radius is multiplied by the scale factor at its site.
+    conformally, and each radius or distance limit is multiplied by the scale factor at its point.
     """
 
     def __init__(self, servers: np.ndarray) -> None:
@@ -36,7 +36,6 @@ class Projection:
         longitudes = servers[0, 0] + (servers[:, 0] - servers[0, 0] + 180) % 360 - 180
         center = {"lon_0": np.median(longitudes), "lat_0": np.median(servers[:, 1])}
         self._plane = pyproj.Proj(proj="aeqd", ellps="WGS84", **center)
-        self._servers = servers
         self.is_local = np.hypot(*self.project(servers).T).max() <= MAX_LOCAL_DISTANCE
         if not self.is_local:
             self._plane = pyproj.Proj(proj="stere", ellps="WGS84", **center)
@@ -46,11 +45,11 @@ class Projection:
         plane = np.column_stack(self._plane(points[:, 0], points[:, 1]))
         return np.nan_to_num(plane, nan=MAX_COORDINATE).clip(-MAX_COORDINATE, MAX_COORDINATE)
 
-    def scale_radii(self, radii: np.ndarray) -> np.ndarray:
-        """Return the (n_servers,) radii on the plane, given those in meters."""
-        if self.is_local:
+    def scale_radii(self, centers: np.ndarray, radii: np.ndarray) -> np.ndarray:
+        """Return finite radii (n,) in meters as lengths on the plane. centers (n, 2) is degrees."""
+        if self.is_local or not len(radii):
             return radii
-        factors = self._plane.get_factors(*self._servers.T)
+        factors = self._plane.get_factors(*centers.T)
         scale = np.ravel(factors.meridional_scale).clip(max=MAX_SCALE)
         # The scale falls toward the center, so use its mean along the inward radius.
         gradient = np.sqrt(np.maximum(scale - 1, 0)) / EARTH_RADIUS

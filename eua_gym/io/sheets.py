@@ -128,8 +128,11 @@ class Sheet:
         )
         raise self.make_error(problem, column, index)
 
-    def parse_numbers(self, column: int, mark: str) -> np.ndarray:
-        """Return the (n_rows,) finite values of a column whose decimal mark is mark."""
+    def parse_numbers(self, column: int, mark: str, allow_empty: bool = False) -> np.ndarray:
+        """Return the (n_rows,) finite values of a column whose decimal mark is mark.
+
+        With allow_empty, an empty cell is NaN.
+        """
         values = np.empty(len(self.rows))
         for index, cell in enumerate(self.get_cells(column)):
             try:
@@ -137,6 +140,8 @@ class Sheet:
             except TypeError, ValueError:
                 values[index] = np.nan
         is_invalid = ~np.isfinite(values)
+        if allow_empty:
+            is_invalid &= np.array([bool(text) for text in self.get_texts(column)])
         if is_invalid.any():
             index = int(is_invalid.argmax())
             cell = self.rows[index][column]

@@ -22,6 +22,7 @@ from eua_gym.core.outage import Outage
 from eua_gym.io import projection, reports
 from eua_gym.io.columns import MAX_DEGREES, ColumnFile
 from eua_gym.io.ids import read_ids
+from eua_gym.io.limits import Limits, read_limits
 from eua_gym.io.previous import PreviousAllocation, match_previous
 from eua_gym.io.resources import Amounts, read_resources
 
@@ -45,7 +46,8 @@ class Tables:
         defaults_applied: Descriptions of the values that the files did not give.
         unread_columns: The columns that were not read.
         priorities: (n_users,) the priority column, or None.
-        max_distances: (n_users,) the max_distance column in meters, inf for no limit; or None.
+        max_distances: (n_users,) the max_distance column in meters on the plane, as the radii are;
+            inf for no limit. It is None without that column.
         is_down: (n_servers,) whether the status column says that a server is down, or None.
         max_load: The fraction of the capacities that instance() makes usable.
         sources_without_ids: By role, the file or array whose ids are only row numbers.
@@ -131,7 +133,8 @@ class Tables:
             path: A .csv, .xlsx or .geojson file with the columns user and server.
 
         Raises:
-            TableError: No row matches, or the users or the servers have no ids.
+            TableError: No row matches, an id differs from a current one only in leading zeros, or
+                the users or the servers have no ids.
         """
         return match_previous(self, Path(path))
 
@@ -158,7 +161,7 @@ def read_tables(
         demand: The same for the users file.
         decimal: "." or ",", if a file's numbers leave the decimal mark ambiguous.
         coordinates: "degrees" or "meters", to say what columns named x and y hold.
-        columns: Maps a column title to its meaning, such as "cpu" or "radius", or to "ignore".
+        columns: Maps a column title to its meaning, such as "cpu" or "priority", or to "ignore".
         max_load: The usable fraction of every capacity, above 0 and at most 1.
 
     Raises:
@@ -202,9 +205,12 @@ def build_tables(
     demand: Amounts,
     coordinates: str | None,
     mapping: Mapping[str, str],
-    read_user_ids: bool = True,
+    is_log: bool = False,
 ) -> Tables:
-    """Assemble Tables from a file or a validated array per role: "server", then "user" if any."""
+    """Assemble Tables from a file or a validated array per role: "server", then "user" if any.
+
+    With is_log, the users' ids and the planning limits are not read.
+    """
     check_choice("coordinates", coordinates, (None, "degrees", "meters"))
     files = {role: source for role, source in sources.items() if isinstance(source, ColumnFile)}
     arrays = {role: source for role, source in sources.items() if isinstance(source, np.ndarray)}
@@ -217,26 +223,38 @@ def build_tables(
 
     defaults_applied: list[str] = []
     radii = _read_radii(sources["server"], radius, defaults_applied)
+    limits = Limits() if is_log else read_limits(files, defaults_applied)
     resource_names, amounts = read_resources(files, capacity, demand, defaults_applied)
     for role, file in files.items():
         positions = np.zeros((len(file.sheet.rows), 2))  # _read_positions fills them in.
         geometry = [positions, radii] if role == "server" else [positions]
         arrays[role] = np.column_stack([*geometry, *amounts[role]])
-    degrees = _read_positions(arrays, files, coordinates, has_array) if files else {}
+    degrees = {}
+    if files:
+        degrees = _read_positions(arrays, limits.max_distances, files, coordinates, has_array)
     server_costs = None
     if server_file is not None and (cost_column := server_file.find_column("cost")):
         server_costs = server_file.read_values(cost_column)
 
-    ids = {role: [str(index) for index in range(len(array))] for role, array in arrays.items()}
+    ids = {}
     unread_columns = []
     for role, file in files.items():
         file.check_unread_columns(is_radius_defaulted and role == "server")
-        if role == "server" or read_user_ids:
-            ids[role], inferred_title = read_ids(file)
+        if role == "server" or not is_log:
+            file_ids, inferred_title = read_ids(file)
+            if file_ids is not None:
+                ids[role] = file_ids
             if inferred_title:
                 defaults_applied.append(f"{role} ids are in {inferred_title!r}")
         filename = file.sheet.path.name
         unread_columns += [f"{title} ({filename})" for title in file.list_unread_titles()]
+    sources_without_ids = {
+        role: str(files[role].sheet.path) if role in files else f"the {role}s array"
+        for role in sources
+        if role not in ids
+    }
+    for role in sources_without_ids:
+        ids[role] = [str(index) for index in range(len(arrays[role]))]
     return Tables(
         servers=arrays["server"],
         users=arrays.get("user"),
@@ -247,6 +265,10 @@ def build_tables(
         degrees=degrees,
         defaults_applied=defaults_applied,
         unread_columns=unread_columns,
+        priorities=limits.priorities,
+        max_distances=limits.max_distances,
+        is_down=limits.is_down,
+        sources_without_ids=sources_without_ids,
     )
 
 
@@ -282,13 +304,14 @@ def _read_radii(
 
 def _read_positions(
     arrays: Mapping[str, np.ndarray],
+    max_distances: np.ndarray | None,
     files: Mapping[str, ColumnFile],
     coordinates: str | None,
     has_array: bool,
 ) -> dict[str, np.ndarray]:
-    """Write each file's x and y to its role's array, and scale the radii to that plane.
+    """Write each file's x and y to its role's array, and return Tables.degrees.
 
-    Return Tables.degrees.
+    The radii and max_distances (n_users,) are scaled to that plane, in place.
     """
     axis_names, in_degrees = projection.select_axes(list(files.values()), coordinates, has_array)
     axes = dict(zip(files, axis_names, strict=True))
@@ -298,7 +321,11 @@ def _read_positions(
     if in_degrees:
         plane = projection.Projection(points["server"])
         project = plane.project
-        arrays["server"][:, RADIUS_COLUMN] = plane.scale_radii(radii)
+        arrays["server"][:, RADIUS_COLUMN] = plane.scale_radii(points["server"], radii)
+        if max_distances is not None:
+            has_limit = np.isfinite(max_distances)
+            centers = points["user"][has_limit]
+            max_distances[has_limit] = plane.scale_radii(centers, max_distances[has_limit])
     elif coordinates is None:
         _check_not_degrees(files, points, radii.max())
     for role in files:

@@ -11,6 +11,11 @@ IGNORE = "ignore"
 GEOMETRY = ("x", "y", "latitude", "longitude", "radius")
 NUMERIC_NAMES = ("cost", *GEOMETRY, *STANDARD_RESOURCES)
 KNOWN_NAMES = ("id", *NUMERIC_NAMES)
+PRIORITY = "priority"
+MAX_DISTANCE = "max distance"
+STATUS = "status"
+# They are neither ids nor resources, even in a file from which they are not read.
+PLANNING_NAMES = (PRIORITY, MAX_DISTANCE, STATUS)
 ENTITY_NAMES = {
     "server": ("server", "site", "cell", "node", "host", "hostname", "station", "tower"),
     "user": ("user", "client", "device", "ue", "customer", "subscriber", "username"),
@@ -28,6 +33,11 @@ _ALIASES = {
     "mem": "memory",
     "disk": "storage",
     "bw": "bandwidth",
+    "prio": PRIORITY,
+    "priority level": PRIORITY,
+    "max dist": MAX_DISTANCE,
+    "maximum distance": MAX_DISTANCE,
+    "operational status": STATUS,
 }
 _QUALIFIERS = {"user", "server", "site", "demand", "capacity", "coverage", "required", "requested"}
 _COST_WORDS = {"cost", "costs", "price", "rent"}
@@ -53,7 +63,7 @@ class Column:
     position: int
     title: str
     words: tuple[str, ...]
-    name: str  # One of KNOWN_NAMES, or else the title's words without qualifiers and unit.
+    name: str  # The title's words without qualifiers and unit, or the name that they alias.
     unit: str
 
     def has_cost_word(self) -> bool:

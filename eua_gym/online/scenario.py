@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from edgegym.validation import reject_options
+from eua_gym.core.instance import RADIUS_COLUMN
 from eua_gym.core.trace import Trace
 from eua_gym.generators.scenario import Scenario, TableSource, call_generator
 from eua_gym.generators.uniform import UniformUserGenerator
@@ -91,9 +92,11 @@ class OnlineScenario:
             options = config.get_session_options()
             if config.mobile:
                 options.setdefault("speed_range", DEFAULT_SPEED_RANGE)
-            self.generator = TraceGenerator(
-                users.servers, server_costs=users.server_costs, **options
-            )
+            servers = users.servers.copy()
+            if users.is_down is not None:
+                # A trace has no status, so a down server keeps its row without radius or capacity.
+                servers[users.is_down, RADIUS_COLUMN:] = 0
+            self.generator = TraceGenerator(servers, server_costs=users.server_costs, **options)
 
     def sample(self, seed: Seed = None) -> Trace:
         """Return the trace of env.reset(seed=seed).
