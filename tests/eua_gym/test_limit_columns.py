@@ -175,8 +175,10 @@ def test_log_does_not_read_limits(tmp_path):
     ids=["equidistant", "conformal"],
 )
 def test_max_distance_holds_on_the_ellipsoid(sites, max_distance, read):
-    """In 12 directions from each site, one user is 0.5% inside its limit and one just outside."""
-    grid = np.meshgrid(range(len(sites)), range(0, 360, 30), [0.995, 1.000001])
+    """In 12 directions from each site, one user is just inside its limit and one just outside."""
+    # The scale varies across a disc by about its size over the Earth's, which shortens the limit.
+    inside_fraction = 1 - 1e-4 - max_distance / 6_371_000
+    grid = np.meshgrid(range(len(sites)), range(0, 360, 30), [inside_fraction, 1.000001])
     site_indices, azimuths, fractions = (axis.ravel() for axis in grid)
     origins = np.array(sites)[site_indices]
     geod = pyproj.Geod(ellps="WGS84")
