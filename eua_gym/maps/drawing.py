@@ -6,13 +6,13 @@ from enum import IntEnum, auto
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.artist import Artist
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.collections import EllipseCollection, LineCollection
-from matplotlib.colors import LinearSegmentedColormap, LogNorm
+from matplotlib.colors import LinearSegmentedColormap, LogNorm, to_hex
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from edgegym.rendering import create_figure
 from eua_gym.core.explanation import (
     NO_CAPACITY,
     NO_COVERAGE,
@@ -27,9 +27,9 @@ from eua_gym.maps.geometry import MapGeometry
 from eua_gym.maps.labels import draw_labels
 
 DPI = 150
-MAP_WIDTH = 9  # In inches, like the next two, which hold the axes' labels and the legend.
-EXTRA_WIDTH = 2
-EXTRA_HEIGHT = 1.6
+MAP_WIDTH = 9  # In inches.
+EXTRA_WIDTH = 2.4  # The inches around the map, for the labels, the color bar and the legend.
+EXTRA_HEIGHT = 1.4
 
 MAX_LABELED_SITES = 40
 MAX_LINKED_USERS = 500  # More lines from users to their sites would hide the map.
@@ -43,12 +43,13 @@ DENSITY_COLUMN_COUNT = 240
 
 COVERAGE_COLOR = "#eef2f6"
 OUTLINE_COLOR = "#c9d3dd"
-SERVED_COLOR = "0.55"
-LINK_COLOR = "0.7"
-DENSITY_COLORMAP = LinearSegmentedColormap.from_list("density", ["0.82", "0.45"])
+SERVED_COLOR = "0.6"
+LINK_COLOR = "0.75"
+DENSITY_COLORMAP = LinearSegmentedColormap.from_list("density", ["0.9", "0.66"])
 LOAD_COLORMAP = LinearSegmentedColormap.from_list(
     "load", colormaps["YlGnBu"](np.linspace(0.12, 0.85))
 )
+ACTIVE_KEY_COLOR = to_hex(LOAD_COLORMAP(0.7))
 # The color and the marker of each reason.
 REASON_STYLES = {
     NO_CAPACITY: ("#e02818", "o"),
@@ -68,8 +69,8 @@ class Layer(IntEnum):
     INACTIVE_SITES = auto()
     ACTIVE_SITES = auto()
     DOWN_SITES = auto()
-    FEW_UNSERVED_USERS = auto()
     LABELS = auto()
+    FEW_UNSERVED_USERS = auto()
 
 
 def _compute_marker_size(count: int, scale: float, smallest: float, largest: float) -> float:
@@ -84,18 +85,18 @@ class _MapPainter:
         """is_covered is (n_users,)."""
         self.geometry = geometry
         self.has_few_sites = len(geometry.sites) <= MAX_LABELED_SITES
-        self.site_size = _compute_marker_size(len(geometry.sites), 150, 1.5, 11)
+        self.site_size = _compute_marker_size(len(geometry.sites), 170, 1.5, 11)
         self.bounds = geometry.compute_bounds(is_covered, include_discs=self.has_few_sites)
         self.height_ratio = geometry.compute_height_ratio(self.bounds)
         height = MAP_WIDTH * self.height_ratio + EXTRA_HEIGHT
-        self.figure = create_figure(MAP_WIDTH + EXTRA_WIDTH, height)
-        self.figure.set_dpi(DPI)
+        self.figure = Figure((MAP_WIDTH + EXTRA_WIDTH, height), DPI, layout="compressed")
+        FigureCanvasAgg(self.figure)
         self.axes = self.figure.subplots()
         self.legend_keys: list[Artist] = []
 
     def _add_legend_key(self, label: str, marker: str, color: str, edge_color: str) -> None:
         key = Line2D([], [], linestyle="", label=label, marker=marker, color=color)
-        key.set(markersize=LEGEND_MARKER_SIZE, markeredgecolor=edge_color, markeredgewidth=0.7)
+        key.set(markersize=LEGEND_MARKER_SIZE, markeredgecolor=edge_color, markeredgewidth=0.5)
         self.legend_keys.append(key)
 
     def _draw_points(
@@ -142,14 +143,15 @@ class _MapPainter:
         label = f"served: {len(points):,}"
         if len(points) > MAX_SERVED_POINTS:
             self._draw_density(points)
-            self.legend_keys.append(Patch(color=SERVED_COLOR, label=f"{label} (darker is denser)"))
+            key = Patch(color=DENSITY_COLORMAP(0.7), label=f"{label} (darker is denser)")
+            self.legend_keys.append(key)
             return
         if len(points) <= MAX_LINKED_USERS:
             sites = self.geometry.sites[allocation[is_served]]
             links = LineCollection(list(np.stack([points, sites], axis=1)), colors=LINK_COLOR)
             links.set(linewidth=0.5, zorder=Layer.SERVED_USERS)
             self.axes.add_collection(links, autolim=False)
-        size = _compute_marker_size(len(points), 90, 1.4, 6)
+        size = _compute_marker_size(len(points), 80, 1.6, 6)
         self._draw_points(points, "o", SERVED_COLOR, size, Layer.SERVED_USERS)
         self._add_legend_key(label, "o", SERVED_COLOR, SERVED_COLOR)
 
@@ -180,7 +182,7 @@ class _MapPainter:
             color, marker = REASON_STYLES[reason]
             is_few = len(points) <= MAX_FOREGROUND_USERS
             layer = Layer.FEW_UNSERVED_USERS if is_few else Layer.MANY_UNSERVED_USERS
-            size = _compute_marker_size(len(points), 130, 1.2, min(7, self.site_size + 1))
+            size = _compute_marker_size(len(points), 140, 1.5, min(7, self.site_size + 1))
             self._draw_points(points.clip(*self.bounds), marker, color, size, layer)
             label = f"{REASONS[reason]}: {len(points):,}"
             outside_count = np.count_nonzero(~self.bounds.contains_points(points))
@@ -207,7 +209,7 @@ class _MapPainter:
         )
         label = "site load on its fullest resource (% of capacity)"
         self.figure.colorbar(markers, label=label, shrink=0.6, aspect=30, pad=0.02)
-        self._add_legend_key(f"active sites: {len(sites):,}", "s", "#2080b8", "black")
+        self._add_legend_key(f"active sites: {len(sites):,}", "s", ACTIVE_KEY_COLOR, "black")
 
     def draw_inactive_sites(self, is_idle: np.ndarray, is_down: np.ndarray) -> None:
         """Draw the sites in is_idle and in is_down. Both are (n_servers,)."""

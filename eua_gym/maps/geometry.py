@@ -15,7 +15,7 @@ MAX_OUTLIER_DISTANCE = 1
 MARGIN = 0.03  # On each side, as a share of the extent.
 MIN_HEIGHT_RATIO = 0.5  # The range of a map's height over its width.
 MAX_HEIGHT_RATIO = 1.1
-MAX_TICK_INTERVALS = 7
+MAX_TICK_INTERVALS = 8
 
 
 class Bounds(NamedTuple):

@@ -14,6 +14,7 @@ MAX_LABEL_LENGTH = 24
 FONT_SIZE = 8
 POINTS_PER_INCH = 72
 GAP_IN_POINTS = 2  # Between a marker and its label.
+BACKGROUND_STYLE = {"facecolor": "white", "edgecolor": "none", "alpha": 0.7, "pad": 0.5}
 # A label's direction from its marker, and its horizontal and vertical alignment, by preference.
 PLACEMENTS = (
     ((1, 0), "left", "center"),
@@ -63,7 +64,7 @@ def draw_labels(
     distance = marker_size / 2 + GAP_IN_POINTS
     for (x, y), site_id in zip(sites, site_ids, strict=True):
         label = axes.annotate(_format_label(site_id), (x, y), (0, 0), textcoords="offset points")
-        label.set(fontsize=FONT_SIZE, zorder=zorder, in_layout=False)
+        label.set(fontsize=FONT_SIZE, zorder=zorder, in_layout=False, bbox=BACKGROUND_STYLE)
         disable_markup([label])
         boxes = [_place_label(label, index, distance) for index in range(len(PLACEMENTS))]
         # A label first stays within the axes, and then overlaps the fewest boxes.

@@ -98,7 +98,11 @@ def test_there_is_no_nearest_server_if_all_are_down(tables, tmp_path):
 
 
 @pytest.mark.parametrize(("center", "spread"), [((180, 65), 0.5), ((10, 0), 40)])
-def test_nearest_server_matches_an_exhaustive_geodesic_search(center, spread, tmp_path):
+@pytest.mark.parametrize("max_exhaustive_pairs", [0, 10_000])
+def test_nearest_server_matches_an_exhaustive_geodesic_search(
+    center, spread, max_exhaustive_pairs, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("eua_gym.io.distances.MAX_EXHAUSTIVE_PAIRS", max_exhaustive_pairs)
     points = center + np.random.default_rng(0).uniform(-spread, spread, (230, 2))
     points[:, 0] = (points[:, 0] + 180) % 360 - 180
     sites = points[:30]
