@@ -90,7 +90,9 @@ def _explain_users(
     reasons = np.full(len(users), NOT_APPLICABLE, np.int8)
     closest_fit_servers = np.full(len(users), NOT_APPLICABLE, np.int32)
     blocking_resources = np.full(len(users), NOT_APPLICABLE, np.int8)
-    for user in np.flatnonzero(allocation == rules.CLOUD):
+    for user in range(len(users)):
+        if allocation[user] != rules.CLOUD:
+            continue
         reasons[user] = NO_COVERAGE
         best_key = (np.inf, np.inf)
         for pair in range(coverage.indptr[user], coverage.indptr[user + 1]):

@@ -217,6 +217,7 @@ def save_map(tables: ReportSource, path: Path, allocation: np.ndarray) -> None:
     sites = _get_points(tables, "server")
     radii = tables.servers[:, RADIUS_COLUMN]
     if tables.degrees:
-        radii = radii / Projection(sites).scale_radii(np.ones(len(sites)))  # To true meters.
+        scales = Projection(sites).scale_radii(sites, np.ones(len(sites)))
+        radii = radii / scales  # From the plane back to meters on the ellipsoid.
     geometry = MapGeometry(_get_points(tables, "user"), sites, radii, bool(tables.degrees))
     save_figure(draw_map(instance, allocation, geometry, tables.server_ids), path)

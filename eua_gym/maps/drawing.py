@@ -159,7 +159,7 @@ class _MapPainter:
         """Shade square cells by the number of points (n, 2) in them."""
         (left, bottom), (right, top) = self.bounds
         bin_counts = (DENSITY_COLUMN_COUNT, round(DENSITY_COLUMN_COUNT * self.height_ratio))
-        counts, _, _ = np.histogram2d(*points.T, bin_counts, [(left, right), (bottom, top)])
+        counts, _ = np.histogramdd(points, bin_counts, [(left, right), (bottom, top)])
         self.axes.imshow(
             np.ma.masked_equal(counts.T, 0),
             cmap=DENSITY_COLORMAP,

@@ -43,13 +43,13 @@ def _wrap_longitudes(points: np.ndarray, center: float) -> np.ndarray:
     return np.column_stack([longitudes, points[:, 1]])
 
 
-def _format_degrees(value: float, _position: int) -> str:
+def _format_degrees(value: float, _position: float) -> str:
     """Format a latitude, or a longitude that may lie beyond the antimeridian."""
     wrapped = 180 - (180 - value) % 360
     return f"{round(wrapped, 8):z.11g}°"
 
 
-def _format_meters(value: float, _position: int) -> str:
+def _format_meters(value: float, _position: float) -> str:
     return f"{round(value, 6):z,.15g}"
 
 
