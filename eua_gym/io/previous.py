@@ -102,7 +102,7 @@ class _FeatureRow(list[Cell]):
 
 
 def _reduce_feature(members: dict[str, object]) -> object:
-    """Replace a feature by its row while parsing, which halves the memory. Keep other objects."""
+    """Replace a feature by its row while parsing, to bound the memory. Keep other objects."""
     if members.get("type") != "Feature":
         return members
     properties = members.get("properties")
