@@ -6,12 +6,12 @@ from typing import Any
 import joblib
 import numpy as np
 import pandas as pd
+from agents.solvers.priorities import Priorities
 
 import agents
 from agents.heuristics.static import run_all_heuristics
 from agents.seeds import Stream, make_rng
 from agents.solvers.lexicographic import LexicographicSolver
-from agents.solvers.priorities import Priorities
 from benchmarks.cities import make_uniform_servers, sample_mixed_city
 from benchmarks.harness import format_mean, print_result, run_sections
 from eua_gym import CLOUD, Instance, Scenario, score

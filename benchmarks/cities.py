@@ -87,3 +87,29 @@ def sample_mixed_city(index: int) -> Instance:
     servers[:, 3:] *= users[:, 2:].sum(axis=0) / servers[:, 3:].sum(axis=0) / load
     servers[:, 3:] = np.maximum(servers[:, 3:], np.median(users[:, 2:], axis=0))
     return Instance(users, servers)
+
+
+SITE_SIZES = np.array([1, 2, 4])
+SITE_SIZE_PROBABILITIES = (0.5, 0.3, 0.2)
+DEMAND_SIZES = np.array(
+    [[1, 2, 10, 5], [2, 4, 20, 10], [1, 4, 50, 5], [4, 8, 40, 20], [2, 2, 10, 40]]
+)
+
+
+def sample_rental_city(n_users: int, n_servers: int, load: float, seed: int) -> Instance:
+    """Return clustered sites of three sizes, with rents that grow more slowly than size.
+
+    Radii are 0.9 to 2 km. Users of five sizes are around the sites, and their total demand is the
+    share `load` of each resource's capacity. Seeds from 100 on are for measuring, not for tuning.
+    """
+    rng = make_rng(Stream.TEST, 5, n_users, round(100 * load), seed)
+    centers = rng.uniform(0, 1_400 * np.sqrt(n_servers), (max(n_servers // 12, 2), 2))
+    sites = rng.choice(centers, n_servers) + rng.normal(0, 1_300, (n_servers, 2))
+    radii = rng.uniform(900, 2_000, n_servers)
+    points = rng.choice(sites, n_users) + rng.normal(0, 500, (n_users, 2))
+    demands = rng.choice(DEMAND_SIZES, n_users)
+    sizes = rng.choice(SITE_SIZES, n_servers, p=SITE_SIZE_PROBABILITIES)
+    capacities = np.outer(sizes / sizes.sum(), demands.sum(axis=0) / load).round()
+    rents = (450 * sizes**0.8 * rng.uniform(0.8, 1.2, n_servers)).round()
+    users = np.column_stack([points, demands])
+    return Instance(users, np.column_stack([sites, radii, capacities]), rents)

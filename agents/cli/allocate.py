@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
     from agents.protocols import Agent, BoundedAllocation
     from eua_gym import Instance
+    from eua_gym.io import Tables
 
 DEFAULT_AGENT = "serve-most"
 DEFAULT_REWARD_AGENT = "search"  # The default with --utilization-weight.
@@ -28,10 +29,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--servers-out", type=Path, help="also write each server's load, in the same formats"
     )
+    parser.add_argument(
+        "--outages-out", type=Path, help="also write what each active server's failure would cause"
+    )
     parser.add_argument("--map", type=Path, help="also draw a map, as .png, .svg or .pdf")
     parser.add_argument("--json", action="store_true", help="print the summary as JSON")
     parser.add_argument(
-        "--previous", type=Path, help="an earlier allocation, from which few users should move"
+        "--previous", type=Path, help="an earlier allocation, whose users keep their service"
+    )
+    parser.add_argument(
+        "--max-load",
+        type=float,
+        default=1.0,
+        help="the usable fraction of every capacity, above 0 and at most 1 (default: 1)",
     )
     parser.add_argument(
         "--agent",
@@ -45,22 +55,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run_command(args: argparse.Namespace) -> None:
-    _check_output_paths(args)
+    _check_arguments(args)
 
     from agents.cli.allocation_summary import summarize_allocation
-    from eua_gym.io import read_tables, reports
+    from eua_gym.io import read_tables
 
-    tables = read_tables(args.servers, args.users, **get_file_options(args))
-    reports.check_output_path(tables, args.out, reports.ALLOCATION_HEADER)
-    if args.servers_out:
-        reports.check_output_path(tables, args.servers_out, reports.get_server_header(tables))
+    tables = read_tables(args.servers, args.users, max_load=args.max_load, **get_file_options(args))
+    _check_existing_outputs(args, tables)
     instance = tables.instance()
-    previous = tables.read_previous(args.previous) if args.previous else None
-
     default_agent = DEFAULT_AGENT if args.utilization_weight is None else DEFAULT_REWARD_AGENT
     agent_name = args.agent or default_agent
     agent = _load_agent(agent_name, args.utilization_weight)
-    allocation, solution = _run_agent(agent, instance, previous)
+    _check_agent(agent, agent_name, instance, has_previous=args.previous is not None)
+    previous = tables.match_previous(args.previous) if args.previous else None
+
+    allocation, solution = _run_agent(agent, instance, previous.servers if previous else None)
+    outages = None
+    if args.outages_out:
+        from agents.planning.outages import simulate_outages
+
+        outages = simulate_outages(instance, allocation)
     # Summarizing checks the allocation, so it precedes the writing.
     summary = summarize_allocation(
         instance,
@@ -68,29 +82,72 @@ def run_command(args: argparse.Namespace) -> None:
         agent_name=agent_name,
         solution=solution,
         previous=previous,
+        outages=outages,
         utilization_weight=args.utilization_weight,
         tables=tables,
-        output_paths=[path for path in (args.out, args.servers_out, args.map) if path],
+        output_paths=[
+            path for path in (args.out, args.servers_out, args.outages_out, args.map) if path
+        ],
     )
 
     if args.servers_out:
         tables.write_server_report(args.servers_out, allocation)
+    if outages is not None:
+        tables.write_outage_report(args.outages_out, outages)
     tables.write_allocation(args.out, allocation)
     if args.map:
-        from eua_gym.rendering import save_map
-
-        save_map(args.map, instance, allocation)
+        tables.save_map(args.map, allocation)
     print(summary.format_json() if args.json else summary.format_text())
 
 
-def _check_output_paths(args: argparse.Namespace) -> None:
-    input_paths = [args.servers, args.users]
-    check_output_path("--out", args.out, TABLE_SUFFIXES, input_paths)
+def _check_arguments(args: argparse.Namespace) -> None:
+    if not 0 < args.max_load <= 1:
+        raise ValueError(
+            f"--max-load must be above 0 and at most 1, such as 0.8 for 80%; got {args.max_load:g}"
+        )
+    used_paths = [args.servers, args.users]
+    check_output_path("--out", args.out, TABLE_SUFFIXES, used_paths)
+    used_paths += [args.out, args.previous]
+    for flag, path, suffixes in (
+        ("--servers-out", args.servers_out, TABLE_SUFFIXES),
+        ("--outages-out", args.outages_out, TABLE_SUFFIXES),
+        ("--map", args.map, MAP_SUFFIXES),
+    ):
+        if path:
+            check_output_path(flag, path, suffixes, used_paths)
+            used_paths.append(path)
+
+
+def _check_existing_outputs(args: argparse.Namespace, tables: Tables) -> None:
+    from eua_gym.io import reports
+
+    reports.check_output_path(tables, args.out, reports.ALLOCATION_HEADER)
     if args.servers_out:
-        other_paths = [*input_paths, args.out, args.previous]
-        check_output_path("--servers-out", args.servers_out, TABLE_SUFFIXES, other_paths)
-    if args.map:
-        check_output_path("--map", args.map, MAP_SUFFIXES, input_paths)
+        reports.check_output_path(tables, args.servers_out, reports.get_server_header(tables))
+    if args.outages_out:
+        reports.check_output_path(tables, args.outages_out, reports.OUTAGE_HEADER)
+
+
+def _check_agent(agent: Agent, name: str, instance: Instance, has_previous: bool) -> None:
+    """Raise ValueError if the agent would ignore --previous, or a built-in one the priorities."""
+    from agents.protocols import Optimizer, Solver
+    from agents.solvers.serve_most import MoveMinimizer
+
+    if has_previous and not (isinstance(agent, MoveMinimizer) and agent.minimizes_moves):
+        raise ValueError(
+            "--previous requires the default agent: drop --agent and --utilization-weight"
+        )
+    priorities = instance.planning_limits.priorities
+    if priorities is None or priorities.min() == priorities.max():
+        return
+    from agents.players.base import is_built_in
+
+    is_lexicographic = isinstance(agent, Optimizer) and agent.objective is None
+    if is_built_in(agent) and not (is_lexicographic and isinstance(agent, Solver)):
+        raise ValueError(
+            f"{name} cannot follow the users' priority column. Use the default agent or "
+            "--agent optimal, or skip the column with --column priority=ignore"
+        )
 
 
 def _load_agent(specification: str, utilization_weight: float | None) -> Agent:
@@ -118,10 +175,7 @@ def _run_agent(
 
     solution: BoundedAllocation
     if previous is not None:
-        if not (isinstance(agent, MoveMinimizer) and agent.minimizes_moves):
-            raise ValueError(
-                "--previous requires the default agent: drop --agent and --utilization-weight"
-            )
+        assert isinstance(agent, MoveMinimizer)
         solution = agent.solve(instance, previous)
     elif isinstance(agent, Solver):
         solution = agent.solve(instance)

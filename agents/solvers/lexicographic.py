@@ -1,154 +1,158 @@
-"""Solves and bounds the lexicographic objective: users served, then moves, then rent."""
+"""Solves the lexicographic objective by one mixed-integer linear program (MILP) per level."""
 
 import time
 from typing import NamedTuple
 
 import numpy as np
 
+from agents.planning.bounds import LPBounds, round_up_rent
+from agents.planning.problem import get_servable_mask
+from agents.planning.ranking import (
+    compute_rent,
+    count_kept_users,
+    count_served_users,
+    rank_allocation,
+)
 from agents.solvers import highs
-from agents.solvers.milp_model import MILPModel
-from agents.solvers.priorities import Priorities, Rank
-from eua_gym.core import rules
 from eua_gym.core.instance import Instance
+from eua_gym.core.rules import CLOUD
 
-SOLVER_TOLERANCE = 1e-6
-RENT_PROOF_TOLERANCE = 10 * SOLVER_TOLERANCE
-SUM_TOLERANCE = 1e-9  # Keeps a bound valid despite the rounding of sums.
+# The solver's bounds are trusted to this absolute error, which is ten times its tolerances.
+SOLVER_ERROR = 1e-5
+# A rent is proved if no allocation is cheaper by more than this share of the least positive rent.
+RENT_PROOF_TOLERANCE = 2 * SOLVER_ERROR
+MAX_RENT_IN_UNITS = 1e7  # Beyond it, rounding errors would exceed the solver's tolerances.
 # Shares of the remaining time: for the model's convex hulls, and for each MILP but the last.
 HULL_TIME_SHARE = 0.5
-PRIORITY_TIME_SHARE = 0.7
+LEVEL_TIME_SHARE = 0.7
 
 
 class Bounds(NamedTuple):
-    user_bound: int  # No allocation serves more users.
-    rent_bound: float  # No allocation that is as good in the higher priorities costs less.
+    user_bound: int  # No allocation that is as good in the priorities serves more users.
+    rent_bound: float  # No allocation that is as good in users and moves costs less.
     proved: bool  # Whether the bounds prove the best allocation optimal.
 
 
-def compute_user_bound(instance: Instance) -> int:
-    """Bound the served users by those that fit somewhere, and by each resource's total."""
-    pair_users = instance.coverage.get_user_indices()
-    pair_servers = instance.coverage.server_indices
-    pair_fits = np.ones(len(pair_users), bool)
-    for demands, capacities in zip(instance.demands.T, instance.capacities.T, strict=True):
-        pair_fits &= rules.is_within_capacity(demands[pair_users], capacities[pair_servers])
-    user_fits = np.bincount(pair_users[pair_fits], minlength=instance.n_users) > 0
-    usable_servers = np.unique(pair_servers[pair_fits])
-    total_capacities = instance.capacities[usable_servers].sum(axis=0) * (1 + SUM_TOLERANCE)
-    # Row k is the least demand for each resource that any k + 1 users have.
-    least_demands = np.sort(instance.demands[user_fits], axis=0).cumsum(axis=0)
-    return int((least_demands <= total_capacities).all(axis=1).sum())
-
-
-def compute_rent_bound(priorities: Priorities, served_count: int) -> float:
-    """Bound the rent by the cheapest fractional capacity for the served_count smallest demands."""
-    instance = priorities.instance
-    covered_counts = np.bincount(instance.coverage.server_indices, minlength=instance.n_servers)
-    covers_users = covered_counts > 0
-    rents = priorities.rents[covers_users]
-    # A server takes no more users than it covers, so the user count acts as one more resource.
-    bound = _compute_fractional_rent(rents, covered_counts[covers_users], served_count)
-    least_demands = np.sort(instance.demands, axis=0)[:served_count].sum(axis=0)
-    for demand, capacities in zip(least_demands, instance.capacities[covers_users].T, strict=True):
-        bound = max(bound, _compute_fractional_rent(rents, capacities, demand))
-    return bound
-
-
-def _compute_fractional_rent(rents: np.ndarray, capacities: np.ndarray, demand: float) -> float:
-    """Return the least rent for demand, if any fraction of a server can be rented.
-
-    rents and capacities are (n_servers,).
-    """
-    usable = np.flatnonzero(capacities > 0)
-    cheapest_first = usable[np.argsort(rents[usable] / capacities[usable])]
-    total_capacities = np.append(0, capacities[cheapest_first].cumsum())
-    total_rents = np.append(0, rents[cheapest_first].cumsum())
-    return float(np.interp(demand * (1 - SUM_TOLERANCE), total_capacities, total_rents))
-
-
 class LexicographicSolver:
-    """Improves `best` (n_users,) by one MILP per priority, and tightens the bounds."""
+    """Improves `best` (n_users,), and tightens the bounds of the linear programs."""
 
-    def __init__(self, priorities: Priorities, best: np.ndarray) -> None:
-        self.priorities = priorities
+    def __init__(self, instance: Instance, lp_bounds: LPBounds, best: np.ndarray) -> None:
+        self.instance = instance
+        self.lp_bounds = lp_bounds
+        self.problem = lp_bounds.problem
         self.best = best
-        self.user_bound = compute_user_bound(priorities.instance)
-        self.kept_bound = int(priorities.is_previous_pair.sum())
+        # Each of these bounds holds where the levels before it are as good as in best.
+        servable_users = get_servable_mask(self.problem)
+        self.class_bounds = np.bincount(self.problem.classes, servable_users).astype(np.int64)
+        self.kept_bound = int(np.count_nonzero(self.problem.previous != CLOUD))
         self.rent_bound = 0.0
 
-    def solve(
-        self,
-        deadline: float,
-        keep_count: bool = False,
-        *,
-        relax: bool = False,
-        node_limit: int | None = None,
-    ) -> None:
-        """Optimize the priorities in order, and fix each one's value for the later ones.
+    def solve(self, seconds: float, node_limit: int | None = None) -> None:
+        """Optimize the levels in order, and fix each one's value for the later ones.
 
         Args:
-            deadline: A perf_counter time, which any start of the HiGHS process postpones.
-            keep_count: Make no attempt to serve more users than `best` does.
-            relax: Solve only linear relaxations, which change the bounds and not `best`.
+            seconds: The time limit, without any start of the HiGHS process.
             node_limit: The most branch-and-bound nodes of each MILP.
         """
-        budget = highs.TimeBudget(deadline - time.perf_counter())
-        priorities = self.priorities
-        has_previous = bool(priorities.is_previous_pair.any())
-        hull_seconds = HULL_TIME_SHARE * budget.get_remaining_seconds()
-        model = MILPModel(
-            priorities.instance,
-            pair_values=priorities.is_previous_pair if has_previous else None,
-            hull_deadline=time.perf_counter() + hull_seconds,
-        )
+        if self.get_bounds().proved:
+            return
+        from agents.solvers.milp_model import MILPModel  # It imports SciPy, which loads slowly.
+
+        problem = self.problem
+        budget = highs.TimeBudget(seconds)
+        coverage = self.instance.coverage
+        pair_users = coverage.get_user_indices()
+        pair_classes = problem.classes[pair_users]
+        is_previous_pair = problem.previous[pair_users] == coverage.server_indices
+        hull_deadline = time.perf_counter() + HULL_TIME_SHARE * seconds
+        model = MILPModel(self.instance, 2 * pair_classes + is_previous_pair, hull_deadline)
+        class_rows = model.build_sum_rows(pair_classes, len(self.class_bounds))
         options = {} if node_limit is None else {"node_limit": node_limit}
-        constraints: list[highs.Constraint] = []
 
-        def maximize(coefficients: np.ndarray, time_share: float, is_relaxed: bool) -> float:
-            """Update `best`, and return the upper bound."""
-            seconds = time_share * budget.get_remaining_seconds()
+        def maximize(
+            coefficients: np.ndarray, time_share: float, first_class: int, *rows: highs.Constraint
+        ) -> float:
+            """Update best, with its counts from first_class on. Return the upper bound."""
+            min_counts = count_served_users(problem, self.best)
+            min_counts[:first_class] = 0
             result = model.maximize(
-                coefficients, seconds, *constraints, relax=is_relaxed, **options
+                coefficients,
+                time_share * budget.get_remaining_seconds(),
+                (class_rows, min_counts, np.inf),
+                *rows,
+                **options,
             )
-            if not is_relaxed:
-                self.best = max(self.best, model.decode_allocation(result), key=priorities.evaluate)
-            return result.bound
+            found = model.decode_allocation(result)
+            self.best = max(self.best, found, key=lambda option: rank_allocation(problem, option))
+            return result.bound + SOLVER_ERROR
 
-        served_coefficients = model.get_coefficients(pair_values=1, server_costs=0)
-        if self._rank_best().served_count < self.user_bound:
-            bound = maximize(served_coefficients, PRIORITY_TIME_SHARE, relax or keep_count)
-            self.user_bound = int(min(bound + SOLVER_TOLERANCE, self.user_bound))
-        served_count = self._rank_best().served_count
-        max_served_count = served_count if keep_count else np.inf
-        constraints.append((served_coefficients, served_count, max_served_count))
+        for user_class in reversed(range(len(self.class_bounds))):
+            if self._get_user_gaps()[user_class] > 0 and budget.get_remaining_seconds() > 0:
+                coefficients = model.get_coefficients(pair_classes == user_class, server_costs=0)
+                bound = maximize(coefficients, LEVEL_TIME_SHARE, user_class + 1)
+                self.class_bounds[user_class] = min(bound, self.class_bounds[user_class])
 
-        if has_previous:
-            kept_coefficients = model.get_coefficients(priorities.is_previous_pair, server_costs=0)
-            if self._rank_best().kept_count < self.kept_bound:
-                bound = maximize(kept_coefficients, PRIORITY_TIME_SHARE, relax)
-                self.kept_bound = int(min(bound + SOLVER_TOLERANCE, self.kept_bound))
-            constraints.append((kept_coefficients, self._rank_best().kept_count, np.inf))
+        kept_coefficients = model.get_coefficients(is_previous_pair, server_costs=0)
+        if count_kept_users(problem, self.best) < self.kept_bound:
+            bound = maximize(kept_coefficients, LEVEL_TIME_SHARE, 0)
+            self.kept_bound = int(min(bound, self.kept_bound))
 
-        rent_unit = priorities.rents.mean() or 1
-        relative_rents = priorities.rents / rent_unit
-        rent_coefficients = model.get_coefficients(pair_values=0, server_costs=relative_rents)
-        self.rent_bound = -rent_unit * maximize(rent_coefficients, time_share=1, is_relaxed=relax)
+        # A lower rent may permit a finer unit, with which the solver is more exact.
+        unit = np.inf
+        while not self._is_rent_proved() and self._get_rent_unit() < unit / 2:
+            unit = self._get_rent_unit()
+            is_affordable = problem.rents <= compute_rent(problem, self.best)
+            costs = np.where(is_affordable, problem.rents, 0) / unit
+            bound = maximize(
+                model.get_coefficients(pair_values=0, server_costs=costs),
+                1,
+                0,
+                (kept_coefficients, count_kept_users(problem, self.best), np.inf),
+                (model.get_coefficients(pair_values=0, server_costs=1.0 * ~is_affordable), 0, 0),
+            )
+            self.rent_bound = max(self.rent_bound, -unit * bound)
 
     def get_bounds(self) -> Bounds:
-        rank = self._rank_best()
-        rent = -rank.negative_rent
-        rent_bound = max(self.rent_bound, compute_rent_bound(self.priorities, rank.served_count))
-        has_integer_rents = not (self.priorities.rents % 1).any()
-        if has_integer_rents:
-            rent_bound = float(np.ceil(rent_bound * (1 - SOLVER_TOLERANCE)))
-        rent_bound = abs(min(rent_bound, rent))  # abs turns -0.0 into 0.0.
-        user_bound = max(self.user_bound, rank.served_count)
-        proved = (
-            rank.served_count == user_bound
-            and rank.kept_count >= self.kept_bound
-            and rent_bound >= rent * (1 - RENT_PROOF_TOLERANCE)
+        served_count = int(np.count_nonzero(self.best != CLOUD))
+        are_users_proved = not self._get_user_gaps().any()
+        user_bound = served_count
+        if not are_users_proved:
+            user_bound = self.lp_bounds.get_user_bound(self.best)
+            if len(self.class_bounds) == 1:
+                user_bound = min(user_bound, int(self.class_bounds[0]))
+        are_moves_proved = count_kept_users(self.problem, self.best) >= self.kept_bound
+        return Bounds(
+            user_bound=max(user_bound, served_count),
+            rent_bound=self._get_rent_bound(),
+            proved=are_users_proved and are_moves_proved and self._is_rent_proved(),
         )
-        return Bounds(user_bound, rent_bound, bool(proved))
 
-    def _rank_best(self) -> Rank:
-        return self.priorities.evaluate(self.best)
+    def _get_user_gaps(self) -> np.ndarray:
+        """Return how many more users each class (n_classes,) could have at most."""
+        counts = count_served_users(self.problem, self.best)
+        gaps = (self.class_bounds - counts).clip(min=0)
+        if gaps.any():
+            # A class can also gain the users of the classes below it.
+            max_gains = self.lp_bounds.user_bound - counts.sum() + counts.cumsum() - counts
+            gaps = np.minimum(gaps, max_gains)
+        return gaps
+
+    def _get_rent_bound(self) -> float:
+        milp_bound = round_up_rent(self.problem.rents, self.rent_bound)
+        bound = max(self.lp_bounds.compute_rent_bound(self.best), milp_bound)
+        return min(bound, compute_rent(self.problem, self.best))
+
+    def _is_rent_proved(self) -> bool:
+        rent = compute_rent(self.problem, self.best)
+        if rent == 0:
+            return True
+        return rent - self._get_rent_bound() <= RENT_PROOF_TOLERANCE * self._get_least_rent()
+
+    def _get_least_rent(self) -> float:
+        rents = self.problem.rents
+        return float(rents[rents > 0].min())
+
+    def _get_rent_unit(self) -> float:
+        """The solver's tolerances are absolute, so the least rent must not be far below 1."""
+        rent = compute_rent(self.problem, self.best)
+        return max(self._get_least_rent(), rent / MAX_RENT_IN_UNITS)

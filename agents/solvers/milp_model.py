@@ -215,6 +215,12 @@ class MILPModel:
         )
         return matrix, -np.inf, limits
 
+    def build_sum_rows(self, pair_labels: np.ndarray, label_count: int) -> sparse.csr_array:
+        """Return a row per label that sums its users. pair_labels has instance.coverage's pairs."""
+        rows = self._build_incidence(pair_labels[self.coverage_pairs], label_count)
+        rows.resize(label_count, len(self.variable_bounds))
+        return rows
+
     def get_coefficients(self, pair_values: ArrayLike, server_costs: ArrayLike) -> np.ndarray:
         """Return the objective's coefficient of each variable.
 
@@ -231,7 +237,6 @@ class MILPModel:
         coefficients: np.ndarray,
         seconds: float,
         *constraints: highs.Constraint,
-        relax: bool = False,
         **options: float,
     ) -> highs.MILPResult:
         """Solve with further constraints.
@@ -240,14 +245,13 @@ class MILPModel:
             coefficients: One per variable. Any further ones get continuous variables in [0, 1].
             seconds: The time limit.
             constraints: Each is (matrix, low, high).
-            relax: Solve the linear relaxation.
             options: Those of scipy.optimize.milp.
         """
         variable_count = len(self.variable_bounds)
         extra_count = len(coefficients) - variable_count
         matrix = sparse.hstack([self.matrix, sparse.csr_array((len(self.limits), extra_count))])
         integrality = np.zeros(len(coefficients), bool)
-        integrality[:variable_count] = not relax
+        integrality[:variable_count] = True
         upper_bounds = np.append(self.variable_bounds, np.ones(extra_count))
         all_constraints = [(matrix, -np.inf, self.limits), *constraints]
         return highs.maximize(

@@ -2,16 +2,16 @@
 
 import importlib
 import time
-from dataclasses import dataclass
 
 import numpy as np
 
 from agents.heuristics.static import run_all_heuristics
+from agents.planning.planner import Planner, get_default_steps
 from agents.solvers import highs
 from agents.solvers.lexicographic import HULL_TIME_SHARE, LexicographicSolver
 from agents.solvers.milp_model import MILPModel
 from agents.solvers.objective_option import ObjectiveSolver
-from agents.solvers.priorities import Priorities
+from agents.solvers.solution import Solution, build_lexicographic_solution
 from edgegym.validation import check_positive
 from eua_gym.core.instance import Instance
 from eua_gym.core.objectives import (
@@ -25,39 +25,8 @@ from eua_gym.core.objectives import (
 MAX_PAIRS = 500_000
 # The share of the remaining time, and the relative gap, of each MILP that linearizes R.
 LINEARIZED_STAGES = ((0.1, 0.05), (0.85, 1e-4))
+START_STEPS_PER_SECOND = 2_000_000  # The search for a start takes a few percent of the time limit.
 PROOF_TOLERANCE_PER_USER = 1e-5  # In units of one user's value.
-
-
-@dataclass(frozen=True)
-class Solution:
-    """An allocation with bounds on the optimum.
-
-    Args:
-        allocation: (n_users,) a server index per user; -1 is the cloud.
-        proved: Whether no allocation is better.
-        bound: An upper bound on the objective or, if it is lexicographic, on the share served.
-        servers_bound: A lower bound on the share of servers that serves as many users.
-        rent_bound: The same for the rent, which is the server count if there are no costs.
-    """
-
-    allocation: np.ndarray
-    proved: bool
-    bound: float
-    servers_bound: float | None = None
-    rent_bound: float | None = None
-
-
-def build_lexicographic_solution(solver: LexicographicSolver) -> Solution:
-    instance = solver.priorities.instance
-    bounds = solver.get_bounds()
-    has_costs = instance.server_costs is not None
-    return Solution(
-        allocation=solver.best,
-        proved=bounds.proved,
-        bound=bounds.user_bound / instance.n_users,
-        servers_bound=None if has_costs else bounds.rent_bound / instance.n_servers,
-        rent_bound=bounds.rent_bound,
-    )
 
 
 class MILPAgent(ObjectiveSolver):
@@ -103,16 +72,18 @@ class MILPAgent(ObjectiveSolver):
         if pair_count > MAX_PAIRS:
             raise ValueError(
                 f"optimal's limit is {MAX_PAIRS:,} covering pairs, and this instance has "
-                f"{pair_count:,}; the agent search takes any size"
+                f"{pair_count:,}; the agents serve-most and search take any size"
             )
         highs.start_worker()
         importlib.import_module("scipy.spatial")  # For MILPModel, before the time limit starts.
-        allocations = list(run_all_heuristics(instance).values())
         if self.objective is not None:
+            allocations = list(run_all_heuristics(instance).values())
             return _maximize_objective(instance, self.objective, allocations, self.time_limit)
-        priorities = Priorities(instance)
-        solver = LexicographicSolver(priorities, max(allocations, key=priorities.evaluate))
-        solver.solve(time.perf_counter() + self.time_limit)
+        steps = int(min(START_STEPS_PER_SECOND * self.time_limit, get_default_steps(instance)))
+        planner = Planner(instance, None, steps=steps, seed=0)
+        solver = LexicographicSolver(instance, planner.bounds, planner.find_allocation())
+        solver.solve(self.time_limit)
+        solver.best = planner.reach_local_optimum(solver.best)
         return build_lexicographic_solution(solver)
 
 

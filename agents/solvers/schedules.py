@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from tqdm import tqdm
 
 from agents.solvers.annealing import Problem, anneal_allocation
-from edgegym.progress import is_progress_enabled
+from edgegym.progress import show_progress
 from eua_gym.core.coverage import transpose_coverage
 from eua_gym.core.instance import Instance
 
@@ -20,7 +19,6 @@ MAX_ROUND_STEPS_PER_USER = 150
 # The last rounds keep their servers, and then only descend. These are shares of the budget.
 SERVER_MOVES_END = 0.85
 DESCENT_START = 0.96
-STEPS_PER_SECOND = 2e7  # An estimate, for deciding whether to show progress.
 
 
 class LinearCoefficients(NamedTuple):
@@ -105,15 +103,12 @@ def run_annealing(
     )
     if deadline is None:
         rounds = _iterate_counted_rounds(steps, max_round_steps)
-        expected_seconds = steps / STEPS_PER_SECOND
     else:
         rounds = _iterate_timed_rounds(deadline, max_round_steps)
-        expected_seconds = deadline - time.perf_counter()
 
     best = current
     best_value = objective.evaluate(best)
-    is_shown = is_progress_enabled() and expected_seconds >= 1
-    with tqdm(desc="search", total=100, delay=2, leave=False, disable=not is_shown) as bar:
+    with show_progress("search") as report_progress:
         for progress, round_steps in rounds:
             pair_values, server_costs = objective.linearize(current)
             unit = float(abs(pair_values).mean() or server_costs.mean() or 1)
@@ -142,5 +137,5 @@ def run_annealing(
             if value > best_value:
                 best = current
                 best_value = value
-            bar.update(int(100 * progress) - bar.n)
+            report_progress(progress)
     return best

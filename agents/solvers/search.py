@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from agents.heuristics.static import run_all_heuristics
+from agents.planning.problem import build_problem
+from agents.planning.ranking import rank_allocation
 from agents.protocols import Agent, Optimizer
 from agents.registry import load
 from agents.seeds import make_rng_from_data
 from agents.solvers.objective_option import ObjectiveSolver
-from agents.solvers.priorities import LinearizedPriorities, Priorities
 from agents.solvers.schedules import AnnealingObjective, LinearCoefficients, Schedule, run_annealing
 from edgegym.validation import check_count, check_positive
 from eua_gym.core.explanation import compute_server_loads
@@ -35,7 +36,10 @@ MIN_DEFAULT_STEPS = 100_000
 MAX_DEFAULT_STEPS = 40_000_000
 # Distance costs vary continuously, so they require a lower final temperature.
 DISTANCE_SCHEDULE = Schedule(initial_temperature=0.25, final_temperature=0.02)
+# In the lexicographic objective, a server at this quantile of the rents costs this share of a user.
+REFERENCE_RENT_QUANTILE = 0.9
 LEXICOGRAPHIC_RENT_WEIGHT = 0.3
+MAX_RELATIVE_RENT = 2
 # The deviation of the log-normal noise on linearized server costs, with one active server.
 COST_NOISE = 0.5
 # Under R, these agents' allocations are also tried without their emptiest servers.
@@ -54,12 +58,26 @@ class SearchObjective(AnnealingObjective, Protocol):
         """Return further candidates, from the (n_users,) allocations of "start" and heuristics."""
 
 
-class LexicographicSearchObjective(LinearizedPriorities):
-    """The most users, then the least rent."""
+class LexicographicSearchObjective:
+    """The most users, then the least rent. In its linearization a served user is worth 1."""
 
     def __init__(self, instance: Instance) -> None:
-        super().__init__(Priorities(instance), rent_weight=LEXICOGRAPHIC_RENT_WEIGHT)
+        self.problem = build_problem(instance)
         self.schedule = Schedule()
+        rents = self.problem.rents
+        reference_rent = np.quantile(rents, REFERENCE_RENT_QUANTILE) or rents.max() or 1
+        relative_rents = (rents / reference_rent).clip(max=MAX_RELATIVE_RENT)
+        self.coefficients = LinearCoefficients(
+            pair_values=np.ones(len(instance.coverage.server_indices)),
+            server_costs=LEXICOGRAPHIC_RENT_WEIGHT * relative_rents,
+        )
+
+    def evaluate(self, allocation: np.ndarray) -> tuple[float, ...]:
+        rank = rank_allocation(self.problem, allocation)
+        return (*rank.served_counts, rank.negative_rent)
+
+    def linearize(self, allocation: np.ndarray) -> LinearCoefficients:
+        return self.coefficients
 
     def list_extra_starts(self, starts: Mapping[str, np.ndarray]) -> list[np.ndarray]:
         return []

@@ -44,10 +44,14 @@ def find_exclusions(instance: Instance) -> np.ndarray:
     An uncovered user has SERVER_DOWN if a down server would cover it, or else MAX_DISTANCE if it is
     within a server's radius. Every other user has NOT_APPLICABLE.
     """
-    if instance.is_down is None and instance.max_distances is None:
+    if instance.planning_limits.is_down is None and instance.planning_limits.max_distances is None:
         return np.full(instance.n_users, NOT_APPLICABLE, np.int8)
     uncovered_users = np.flatnonzero(np.diff(instance.coverage.indptr) == 0)
     grid = build_grid(instance.servers)
     return _classify_users(
-        instance.users, instance.servers, grid, uncovered_users, instance.max_distances
+        instance.users,
+        instance.servers,
+        grid,
+        uncovered_users,
+        instance.planning_limits.max_distances,
     )

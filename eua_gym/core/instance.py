@@ -6,9 +6,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from edgegym.validation import MAX_VALUE, check_positive, validate_table, validate_vector
+from edgegym.validation import validate_table, validate_vector
 from eua_gym.core import rules
 from eua_gym.core.coverage import Coverage, build_grid, exclude_servers, find_coverage
+from eua_gym.core.planning_limits import PlanningLimits, validate_limits
 
 STANDARD_RESOURCES = ("cpu", "memory", "storage", "bandwidth")
 USER_PREFIX = ("x", "y")
@@ -43,29 +44,6 @@ def validate_servers(servers: ArrayLike) -> np.ndarray:
     return validate_table("servers", servers, columns, MAX_SERVERS)
 
 
-def _validate_max_distances(max_distances: ArrayLike, n_users: int) -> np.ndarray:
-    """Return a read-only (n_users,) float copy, in which inf is valid, or raise ValueError."""
-    try:
-        distances = np.array(max_distances, np.float64)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"max_distances must be an array of numbers: {error}") from None
-    validate_vector("max_distances", np.where(distances == np.inf, 0, distances), n_users)
-    distances.flags.writeable = False
-    return distances
-
-
-def validate_down_mask(is_down: ArrayLike, n_servers: int) -> np.ndarray:
-    """Return a read-only (n_servers,) boolean copy of is_down, or raise ValueError."""
-    mask = np.array(is_down)
-    if mask.shape != (n_servers,) or mask.dtype != bool:
-        raise ValueError(
-            f"is_down must be booleans of shape ({n_servers},), got {mask.dtype} of shape "
-            f"{mask.shape}"
-        )
-    mask.flags.writeable = False
-    return mask
-
-
 def set_read_only(*arrays: np.ndarray | None) -> None:
     """Unpickled arrays are writable, which would also make Numba compile each kernel again."""
     for array in arrays:
@@ -88,11 +66,8 @@ class Instance:
         max_load: The usable fraction of every capacity, above 0 and at most 1.
     """
 
-    # Only a limit that is given becomes an instance attribute, as fingerprints hash those.
-    _priorities: np.ndarray | None = None
-    _max_distances: np.ndarray | None = None
-    _is_down: np.ndarray | None = None
-    _max_load: float = 1.0
+    # Only an instance with limits has the attribute itself, as fingerprints hash those.
+    _planning_limits = PlanningLimits()
 
     def __init__(
         self,
@@ -111,17 +86,18 @@ class Instance:
         self._server_costs = None
         if server_costs is not None:
             self._server_costs = validate_vector("server_costs", server_costs, self.n_servers)
-        if priorities is not None:
-            self._priorities = validate_vector("priorities", priorities, self.n_users, -MAX_VALUE)
-        if max_distances is not None:
-            self._max_distances = _validate_max_distances(max_distances, self.n_users)
-        if is_down is not None:
-            self._is_down = validate_down_mask(is_down, self.n_servers)
-        check_positive("max_load", max_load, 1)
-        if max_load != 1:
-            self._max_load = float(max_load)
+        limit_arrays = (priorities, max_distances, is_down)
+        if max_load != 1 or any(array is not None for array in limit_arrays):
+            self._planning_limits = validate_limits(
+                self.n_users,
+                self.n_servers,
+                priorities=priorities,
+                max_distances=max_distances,
+                is_down=is_down,
+                max_load=max_load,
+            )
             self._servers = self._servers.copy()
-            self._servers[:, CAPACITY_OFFSET:] *= self._max_load
+            self._servers[:, CAPACITY_OFFSET:] *= max_load
             self._servers.flags.writeable = False
 
     @classmethod
@@ -148,7 +124,7 @@ class Instance:
         instance._servers = servers
         instance._server_costs = server_costs
         if is_down is not None:
-            instance._is_down = is_down
+            instance._planning_limits = PlanningLimits(is_down=is_down)
         if coverage is not None:
             instance.coverage = coverage
         return instance
@@ -169,24 +145,9 @@ class Instance:
         return self._server_costs
 
     @property
-    def priorities(self) -> np.ndarray | None:
-        """(n_users,) each user's priority, where a higher number is a higher one; or None."""
-        return self._priorities
-
-    @property
-    def max_distances(self) -> np.ndarray | None:
-        """(n_users,) the most meters from each user to its server, inf for no limit; or None."""
-        return self._max_distances
-
-    @property
-    def is_down(self) -> np.ndarray | None:
-        """(n_servers,) whether each server is down, or None."""
-        return self._is_down
-
-    @property
-    def max_load(self) -> float:
-        """The usable fraction of the given capacities. servers and capacities include it."""
-        return self._max_load
+    def planning_limits(self) -> PlanningLimits:
+        """The arguments priorities, max_distances, is_down and max_load, by those names."""
+        return self._planning_limits
 
     @property
     def n_users(self) -> int:
@@ -219,9 +180,10 @@ class Instance:
     def coverage(self) -> Coverage:
         """The covering servers of each user, without those down or beyond its max_distance."""
         grid = build_grid(self._servers)
-        if self._is_down is not None:
-            grid = exclude_servers(grid, self._is_down)
-        return find_coverage(self._users, self._servers, grid, self._max_distances)
+        limits = self._planning_limits
+        if limits.is_down is not None:
+            grid = exclude_servers(grid, limits.is_down)
+        return find_coverage(self._users, self._servers, grid, limits.max_distances)
 
     def compute_ascending_order(self) -> np.ndarray:
         """Return the (n_users,) users sorted by the sum of their demands, ties by arrival."""
@@ -243,13 +205,15 @@ class Instance:
             self._users,
             self._servers,
             self._server_costs,
-            self._priorities,
-            self._max_distances,
-            self._is_down,
+            self._planning_limits.priorities,
+            self._planning_limits.max_distances,
+            self._planning_limits.is_down,
         ]
 
     def __eq__(self, other: object) -> bool:
-        if not isinstance(other, Instance) or self._max_load != other._max_load:
+        if not isinstance(other, Instance):
+            return False
+        if self._planning_limits.max_load != other._planning_limits.max_load:
             return False
         array_pairs = zip(self._list_arrays(), other._list_arrays(), strict=True)
         return all(np.array_equal(*pair) for pair in array_pairs)  # type: ignore[arg-type]

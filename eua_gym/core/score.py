@@ -91,14 +91,16 @@ def _validate_allocation(instance: Instance, allocation: ArrayLike) -> np.ndarra
 
 def _check_coverage_limits(instance: Instance, allocation: np.ndarray) -> None:
     """Raise InfeasibleAllocation if allocation (n_users,) violates is_down or max_distances."""
-    if instance.is_down is not None:
-        is_on_down_server = (allocation != rules.CLOUD) & instance.is_down[allocation]
+    if instance.planning_limits.is_down is not None:
+        is_on_down_server = (allocation != rules.CLOUD) & instance.planning_limits.is_down[
+            allocation
+        ]
         if is_on_down_server.any():
             user = int(is_on_down_server.argmax())
             raise InfeasibleAllocation(
                 f"user {user} is on server {allocation[user]}, which is down"
             )
-    if (max_distances := instance.max_distances) is not None:
+    if (max_distances := instance.planning_limits.max_distances) is not None:
         user = _find_distant_user(instance.users, instance.servers, allocation, max_distances)
         if user >= 0:
             distance = instance.compute_distances(allocation)[user]
@@ -115,7 +117,11 @@ def _check_capacities(instance: Instance, load: np.ndarray) -> None:
     if is_overloaded.any():
         server, resource = np.argwhere(is_overloaded)[0]
         resource_name = get_resource_names(instance.n_resources)[resource]
-        condition = "" if instance.max_load == 1 else f" at max_load {instance.max_load:g}"
+        condition = (
+            ""
+            if instance.planning_limits.max_load == 1
+            else f" at max_load {instance.planning_limits.max_load:g}"
+        )
         raise InfeasibleAllocation(
             f"server {server} is over capacity: its users need {load[server, resource]:.12g} "
             f"{resource_name} and it has {capacities[server, resource]:.12g}{condition}"

@@ -23,9 +23,9 @@ from eua_gym.core.instance import (
     MAX_USERS,
     Instance,
     set_read_only,
-    validate_down_mask,
     validate_servers,
 )
+from eua_gym.core.planning_limits import validate_down_mask
 from eua_gym.generators.cities import generate_default_servers
 
 DEMAND_LEVELS = np.array([[1.0, 2, 1, 2], [2, 3, 3, 4], [5, 7, 6, 6]])

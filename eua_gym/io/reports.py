@@ -161,7 +161,7 @@ def write_server_report(tables: ReportSource, path: Path, allocation: np.ndarray
     instance = tables.instance()
     turned_away_demand, turned_away_counts = compute_turned_away_demand(instance, allocation)
     load, user_counts, usable_shares = compute_server_loads(instance, allocation)
-    load_shares = instance.max_load * usable_shares
+    load_shares = instance.planning_limits.max_load * usable_shares
     fullest_resources = np.where(load.any(axis=1), load_shares.argmax(axis=1), NOT_APPLICABLE)
     columns: list[Column] = [
         tables.server_ids,

@@ -247,9 +247,13 @@ def draw_map(
     """Return the map of allocation (n_users,), or raise InfeasibleAllocation."""
     reasons = explain_allocation(instance, allocation).reasons
     _, user_counts, usable_shares = compute_server_loads(instance, allocation)
-    load_percentages = 100 * instance.max_load * usable_shares.max(axis=1)
+    load_percentages = 100 * instance.planning_limits.max_load * usable_shares.max(axis=1)
     is_active = user_counts > 0
-    is_down = np.zeros(instance.n_servers, bool) if instance.is_down is None else instance.is_down
+    is_down = (
+        np.zeros(instance.n_servers, bool)
+        if instance.planning_limits.is_down is None
+        else instance.planning_limits.is_down
+    )
 
     painter = _MapPainter(geometry, is_covered=reasons != NO_COVERAGE)
     painter.draw_served_users(allocation)

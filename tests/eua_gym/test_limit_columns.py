@@ -50,8 +50,8 @@ def test_max_load_reaches_only_the_instance(read):
 def test_empty_cells_get_stated_defaults(read):
     tables = read(users="id,x,y,cpu,Priority,max_distance\nu,0,0,1,-1.5,\nv,0,0,1, ,0\nw,0,0,1,3,7")
     instance = tables.instance()
-    assert instance.priorities.tolist() == [-1.5, 0, 3]
-    assert instance.max_distances.tolist() == [np.inf, 0, 7]
+    assert instance.planning_limits.priorities.tolist() == [-1.5, 0, 3]
+    assert instance.planning_limits.max_distances.tolist() == [np.inf, 0, 7]
     assert tables.defaults_applied[:3] == [
         "a higher number in 'Priority' is a higher priority",
         "an empty 'Priority' is 0",

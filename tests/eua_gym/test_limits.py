@@ -52,8 +52,8 @@ def assert_within_limits(instance, allocation):
     load = np.zeros((instance.n_servers, instance.n_resources))
     np.add.at(load, servers, instance.demands[users])
     assert len(users) > 0
-    assert not instance.is_down[servers].any()
-    assert (distances <= instance.max_distances[users]).all()
+    assert not instance.planning_limits.is_down[servers].any()
+    assert (distances <= instance.planning_limits.max_distances[users]).all()
     assert (load <= instance.capacities + 1e-9).all()
 
 
@@ -65,8 +65,10 @@ def test_coverage_omits_down_and_distant_servers():
 def test_coverage_equals_the_distance_matrix():
     instance = make_limited_instance(0)
     distances = np.linalg.norm(instance.users[:, None, :2] - instance.servers[:, :2], axis=2)
-    is_pair = distances <= np.minimum(instance.servers[:, 2], instance.max_distances[:, None])
-    is_pair[:, instance.is_down] = False
+    is_pair = distances <= np.minimum(
+        instance.servers[:, 2], instance.planning_limits.max_distances[:, None]
+    )
+    is_pair[:, instance.planning_limits.is_down] = False
     assert list_covering_servers(instance) == [np.flatnonzero(row).tolist() for row in is_pair]
 
 
@@ -187,7 +189,7 @@ def test_env_reads_the_limits_from_files(tmp_path):
     env = gymnasium.make("EUA-v0", servers=tmp_path / "servers.csv", users=tmp_path / "users.csv")
     agents.run_episode(agents.load("mcf"), env, seed=0)
     assert env.unwrapped.allocation.tolist() == [1, -1]
-    assert env.unwrapped.instance.priorities.tolist() == [2, 2]
+    assert env.unwrapped.instance.planning_limits.priorities.tolist() == [2, 2]
 
 
 def test_generated_users_avoid_down_servers(tmp_path):

@@ -1,0 +1,1 @@
+"""The local search and the bounds behind `edgegym allocate`: users served, moves and rent."""

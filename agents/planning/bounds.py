@@ -1,0 +1,133 @@
+"""An upper bound on the users served and a lower bound on the rent, from the LP's dual."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from agents.planning import dual
+from agents.planning.problem import Problem, get_servable_mask
+from agents.planning.ranking import count_served_users
+from edgegym.progress import show_progress
+from eua_gym.core.rules import CLOUD
+
+ROUNDING_MARGIN = 1e-11  # Relative. It keeps a bound valid despite the rounding of sums.
+MAX_RENT_DECIMALS = 6
+MAX_EXACT_INTEGER = 2**53
+MIN_ITERATIONS = 70
+MAX_ITERATIONS = 700
+# An iteration's work is counted in pairs, and a user takes as long as this many.
+PAIRS_PER_USER = 10
+PAIRS_PER_STEP = 8  # The work that each step of the search's budget grants.
+MAX_PAIR_VISITS = 5_000_000_000
+
+
+def round_up_rent(rents: np.ndarray, bound: float) -> float:
+    """Round a lower bound up to a multiple of the greatest common divisor of decimal rents."""
+    for decimals in range(MAX_RENT_DECIMALS + 1):
+        scale = 10**decimals
+        integers = (rents * scale).round()
+        if 0 < integers.sum() < MAX_EXACT_INTEGER and np.array_equal(integers / scale, rents):
+            divisor = int(np.gcd.reduce(integers.astype(np.int64)))
+            multiple = math.ceil(math.nextafter(bound * scale, 0) / divisor)
+            return multiple * divisor / scale
+    return bound
+
+
+def _compute_user_bound(multipliers: dual.Multipliers) -> int:
+    """Return how many of the least valuable users all servers together are worth."""
+    least_totals = np.sort(multipliers.user_values).cumsum()
+    max_total = multipliers.server_values.sum() * (1 + ROUNDING_MARGIN)
+    return int(np.count_nonzero(least_totals <= max_total))
+
+
+def _compute_rent_bound(
+    problem: Problem, multipliers: dual.Multipliers, served_counts: np.ndarray
+) -> float:
+    """Return the least rent of fractions of servers that are worth served_counts (n_classes,)."""
+    order = np.lexsort((multipliers.user_values, problem.classes))
+    sorted_classes = problem.classes[order]
+    ranks_in_class = np.arange(len(order)) - np.searchsorted(sorted_classes, sorted_classes)
+    least_valuable_users = order[ranks_in_class < served_counts[sorted_classes]]
+    required_value = multipliers.user_values[least_valuable_users].sum() * (1 - ROUNDING_MARGIN)
+
+    values = multipliers.server_values
+    useful_servers = np.flatnonzero(values > 0)
+    rents_per_value = problem.rents[useful_servers] / values[useful_servers]
+    cheapest_first = useful_servers[np.argsort(rents_per_value)]
+    total_values = np.append(0, values[cheapest_first].cumsum())
+    total_rents = np.append(0, problem.rents[cheapest_first].cumsum())
+    return float(np.interp(required_value, total_values, total_rents))
+
+
+class LPBounds:
+    """Solves each LP once, when it is first required.
+
+    Args:
+        problem: The instance.
+        steps: The search's budget, to which the LPs' work is proportional.
+    """
+
+    def __init__(self, problem: Problem, steps: int) -> None:
+        self.problem = problem
+        work = len(problem.server_indices) + PAIRS_PER_USER * len(problem.demands)
+        iterations = min(PAIRS_PER_STEP * steps, MAX_PAIR_VISITS) // work
+        self.iterations = min(max(iterations, MIN_ITERATIONS), MAX_ITERATIONS)
+        self.servable_count = int(np.count_nonzero(get_servable_mask(problem)))
+        self._rent_multipliers: dual.Multipliers | None = None
+
+    @cached_property
+    def user_bound(self) -> int:
+        """No allocation serves more users, whatever their classes."""
+        with show_progress("bound on users") as report:
+            stages = dual.iterate_user_multipliers(self.problem, self.iterations // 2, report)
+            return min(map(_compute_user_bound, stages))
+
+    def get_user_bound(self, allocation: np.ndarray) -> int:
+        """Return user_bound, without an LP if allocation (n_users,) serves every possible user."""
+        served_count = int(np.count_nonzero(allocation != CLOUD))
+        return served_count if served_count == self.servable_count else self.user_bound
+
+    def estimate_server_values(self, allocation: np.ndarray) -> np.ndarray:
+        """Return what each server is worth (n_servers,), in any unit, to allocation (n_users,)."""
+        if not self._has_rent_to_bound(allocation):
+            return np.zeros(len(self.problem.rents))
+        return self._solve_rent_lp(allocation).server_values
+
+    def compute_rent_bound(self, allocation: np.ndarray) -> float:
+        """Bound the rent of serving and keeping as many users as allocation (n_users,) does."""
+        rents = self.problem.rents
+        is_required = self._find_required_servers(allocation)
+        bound = math.fsum(rents[is_required]) * (1 - ROUNDING_MARGIN)
+        if self._has_rent_to_bound(allocation):
+            problem = self._waive_required_rents(allocation)
+            served_counts = count_served_users(problem, allocation)
+            bound += _compute_rent_bound(problem, self._solve_rent_lp(allocation), served_counts)
+        return round_up_rent(rents, bound)
+
+    def _find_required_servers(self, allocation: np.ndarray) -> np.ndarray:
+        """Return the (n_servers,) mask of those with more previous users than allocation moves."""
+        previous = self.problem.previous
+        can_stay = previous != CLOUD
+        moved_count = np.count_nonzero(can_stay & (allocation != previous))
+        return np.bincount(previous[can_stay], minlength=len(self.problem.rents)) > moved_count
+
+    def _waive_required_rents(self, allocation: np.ndarray) -> Problem:
+        is_required = self._find_required_servers(allocation)
+        return self.problem._replace(rents=np.where(is_required, 0, self.problem.rents))
+
+    def _has_rent_to_bound(self, allocation: np.ndarray) -> bool:
+        rents = self._waive_required_rents(allocation).rents
+        return bool(rents[allocation[allocation != CLOUD]].any())
+
+    def _solve_rent_lp(self, allocation: np.ndarray) -> dual.Multipliers:
+        """The multipliers for the first allocation (n_users,) also give bounds for later ones."""
+        if self._rent_multipliers is None:
+            problem = self._waive_required_rents(allocation)
+            counts = count_served_users(problem, allocation)
+            with show_progress("bound on rent") as report:
+                self._rent_multipliers = max(
+                    dual.iterate_rent_multipliers(problem, counts, self.iterations, report),
+                    key=lambda multipliers: _compute_rent_bound(problem, multipliers, counts),
+                )
+        return self._rent_multipliers

@@ -1,0 +1,127 @@
+"""Explains why a set of open servers failed, as a covering constraint that others must satisfy."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from agents.planning.problem import Problem
+from agents.planning.state import State, get_user
+from edgegym.jit import jit_without_allocation
+
+# A server is in the bottleneck if the logarithm of its weight's growth is at least a share of the
+# largest. The share is drawn from this range, so that repeated failures give different cuts.
+GROWTH_SHARE_RANGE = (0.1, 0.7)
+# Capacity explains a failure only if the bottleneck's demand is at least this share of it.
+MIN_BOTTLENECK_LOAD = 0.9
+MIN_CAPACITY_INCREASE = 1e-3  # Relative to the largest coefficient.
+SHORTFALL_SHARE = 0.999  # Keeps an exact fit feasible despite rounding.
+ANY_SERVER_LIMIT = 0.5  # With coefficients of 1, it requires one open server.
+
+
+class Cut(NamedTuple):
+    """coefficients @ is_open ≥ limit, over the servers of a neighborhood."""
+
+    coefficients: np.ndarray  # (n_neighbors,)
+    limit: float
+
+
+@jit_without_allocation
+def _sum_trapped_demand(
+    problem: Problem,
+    state: State,
+    is_congested: np.ndarray,
+    is_visited: np.ndarray,
+    queue: np.ndarray,
+    total_demand: np.ndarray,
+    covered_demands: np.ndarray,
+) -> None:
+    """Search the congested servers from queue[0], for users that have no other open server.
+
+    Add their demands to total_demand (R,), and to covered_demands (n_servers, R) at each of their
+    servers. The other arrays are (n_servers,).
+    """
+    is_visited[queue[0]] = True
+    head = 0
+    tail = 1
+    while head < tail:
+        server = queue[head]
+        head += 1
+        for position in range(state.user_counts[server]):
+            user = get_user(problem, state, server, position)
+            pairs = range(problem.indptr[user], problem.indptr[user + 1])
+            state.steps[0] += len(pairs)
+            is_trapped = True
+            for pair in pairs:
+                other = problem.server_indices[pair]
+                is_trapped &= is_congested[other] or not state.is_open[other]
+                if is_congested[other] and not is_visited[other]:
+                    is_visited[other] = True
+                    queue[tail] = other
+                    tail += 1
+            if is_trapped:
+                for k in range(len(total_demand)):
+                    total_demand[k] += problem.demands[user, k]
+                    for pair in pairs:
+                        covered_demands[problem.server_indices[pair], k] += problem.demands[user, k]
+
+
+def _find_bottleneck(
+    problem: Problem, state: State, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the demand (R,) that a failed repair left trapped, and supplies (n_servers, R).
+
+    A server's supply is the part of that demand that it could take if it were open.
+    """
+    n_servers, n_resources = problem.capacities.shape
+    total_demand = np.zeros(n_resources)
+    covered_demands = np.zeros((n_servers, n_resources))
+    servers = state.reweighted.members[: state.reweighted.size[0]]
+    if len(servers):
+        growths = np.log(state.weights[servers] / problem.inverse_units[servers]).max(axis=1)
+        is_congested = np.zeros(n_servers, bool)
+        is_congested[servers] = growths >= rng.uniform(*GROWTH_SHARE_RANGE) * growths.max()
+        queue = np.full(len(servers), servers[growths.argmax()])
+        is_visited = np.zeros(n_servers, bool)
+        _sum_trapped_demand(
+            problem, state, is_congested, is_visited, queue, total_demand, covered_demands
+        )
+    state.steps[0] += n_servers
+    return total_demand, np.minimum(covered_demands, problem.capacities)
+
+
+def derive_coverage_cut(problem: Problem, neighborhood: np.ndarray, user: int) -> Cut:
+    """Require an open server for a user that only servers of neighborhood (n_neighbors,) cover."""
+    servers = problem.server_indices[problem.indptr[user] : problem.indptr[user + 1]]
+    covers_user = (neighborhood[:, None] == servers).any(axis=1)
+    return Cut(covers_user.astype(float), ANY_SERVER_LIMIT)
+
+
+def derive_capacity_cut(
+    problem: Problem,
+    state: State,
+    neighborhood: np.ndarray,
+    was_open: np.ndarray,
+    rng: np.random.Generator,
+) -> Cut:
+    """Return a cut that the open servers of a failed repair violate, and was_open satisfies.
+
+    neighborhood and was_open are (n_neighbors,). A repair may fail although a packing exists, so
+    the cut may exclude feasible sets. It guides the search, and no bound depends on it.
+    """
+    is_open = state.is_open[neighborhood]
+    demand, supplies = _find_bottleneck(problem, state, rng)
+    supply = state.is_open @ supplies
+    loads = demand / np.where(supply > 0, supply, 1)
+    resource = loads.argmax()
+    coefficients = supplies[neighborhood, resource]
+    if loads[resource] >= MIN_BOTTLENECK_LOAD and coefficients.any():
+        shortfall = SHORTFALL_SHARE * (demand[resource] - supply[resource])
+        limit = coefficients @ is_open + max(shortfall, MIN_CAPACITY_INCREASE * coefficients.max())
+        if coefficients @ was_open >= limit:
+            return Cut(coefficients, limit)
+
+    # Otherwise one more server must open, if possible one that covers the bottleneck.
+    could_help = ~is_open & (coefficients > 0)
+    if not (could_help & was_open).any():
+        could_help = ~is_open
+    return Cut(could_help.astype(float), ANY_SERVER_LIMIT)

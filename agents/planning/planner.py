@@ -1,0 +1,100 @@
+"""Runs the searches in order: the most users, then the fewest moves, then the least rent."""
+
+from functools import cached_property
+
+import numpy as np
+
+from agents.planning.bounds import LPBounds
+from agents.planning.problem import Problem, build_problem, compute_priority_levels
+from agents.planning.ranking import compute_rent
+from agents.planning.renting import RentSearch
+from agents.planning.serving import UserSearch
+from agents.planning.state import State, create_state
+from agents.seeds import make_rng_from_data
+from edgegym.progress import show_progress
+from eua_gym.core import rules
+from eua_gym.core.instance import Instance
+from eua_gym.core.rules import CLOUD
+
+STEPS_PER_USER = 30_000
+MIN_DEFAULT_STEPS = 40_000_000
+MAX_DEFAULT_STEPS = 2_000_000_000
+
+
+def get_default_steps(instance: Instance) -> int:
+    return min(max(STEPS_PER_USER * instance.n_users, MIN_DEFAULT_STEPS), MAX_DEFAULT_STEPS)
+
+
+class Planner:
+    """The searches and the bounds for one instance.
+
+    Args:
+        instance: The users and servers.
+        previous: (n_users,) earlier servers, as build_problem takes them.
+        steps: The budget of each search, in evaluated moves.
+        seed: Seeds the moves.
+    """
+
+    def __init__(
+        self, instance: Instance, previous: np.ndarray | None, *, steps: int, seed: int
+    ) -> None:
+        self.instance = instance
+        self.problem: Problem = build_problem(instance, previous)
+        self.bounds = LPBounds(self.problem, steps)
+        self.steps = steps
+        self.seed = seed
+        self._rng = make_rng_from_data(seed, instance.users)
+        self._was_served = (
+            np.zeros(instance.n_users, bool) if previous is None else previous != CLOUD
+        )
+
+    def find_allocation(self) -> np.ndarray:
+        """Return the (n_users,) server of each user."""
+        problem = self.problem
+        state = self._serve_users()
+        rent_bound = self.bounds.compute_rent_bound(state.allocation)
+        search = RentSearch(problem, state, self._rng)
+        with show_progress("rent") as report_progress:
+            search.lower_rent(
+                self.bounds.estimate_server_values(state.allocation),
+                self.steps,
+                is_optimal=lambda: compute_rent(problem, state.allocation) <= rent_bound,
+                report_progress=report_progress,
+            )
+        return self.reach_local_optimum(state.allocation)
+
+    def reach_local_optimum(self, allocation: np.ndarray) -> np.ndarray:
+        """Improve allocation (n_users,) until no server can be closed and no user be added."""
+        problem = self.problem
+        state = create_state(problem, allocation, key=int(self._rng.integers(2**62)))
+        RentSearch(problem, state, self._rng).reach_local_optimum()
+        # The search's running sums of load drift, so the result is checked from zero.
+        checked, _, _ = rules.apply_actions(problem.demands, problem.capacities, state.allocation)
+        return checked
+
+    def _serve_users(self) -> State:
+        search = UserSearch(self.problem, self.steps, self._rng)
+        if self._was_served.any():
+            return search.serve_users_with_few_moves(self._count_users_worth_moves)
+        return search.serve_users(lambda: self.bounds.user_bound)
+
+    @cached_property
+    def _is_served_without_previous(self) -> np.ndarray:
+        planner = Planner(self.instance, None, steps=self.steps, seed=self.seed)
+        return planner._serve_users().allocation != CLOUD
+
+    def _count_users_worth_moves(self, users: np.ndarray, allocation: np.ndarray) -> int:
+        """Return how many unserved ones of users (n_selected,) justify moving other users.
+
+        All that were served do. New ones do only up to the number that a run without previous
+        serves of their priority, so that an unchanged input moves nobody.
+        """
+        unserved_users = users[allocation[users] == CLOUD]
+        was_served = self._was_served[unserved_users]
+        if was_served.all():
+            return len(unserved_users)
+        levels = compute_priority_levels(self.instance)
+        differences = self._is_served_without_previous.astype(int) - (allocation != CLOUD)
+        deficits = np.bincount(levels, weights=differences).clip(min=0)
+        new_counts = np.bincount(levels[unserved_users[~was_served]], minlength=len(deficits))
+        return int(was_served.sum() + np.minimum(deficits, new_counts).sum())
