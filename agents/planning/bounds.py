@@ -2,6 +2,7 @@
 
 import math
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,6 +21,13 @@ MAX_ITERATIONS = 700
 PAIRS_PER_USER = 10
 PAIRS_PER_STEP = 8  # The work that each step of the search's budget grants.
 MAX_PAIR_VISITS = 5_000_000_000
+
+
+class ValueInequality(NamedTuple):
+    """Every allocation that serves enough users has server_values @ is_active ≥ required_value."""
+
+    server_values: np.ndarray  # (n_servers,) positive
+    required_value: float
 
 
 def round_up_rent(rents: np.ndarray, bound: float) -> float:
@@ -41,22 +49,25 @@ def _compute_user_bound(multipliers: dual.Multipliers) -> int:
     return int(np.count_nonzero(least_totals <= max_total))
 
 
-def _compute_rent_bound(
-    problem: Problem, multipliers: dual.Multipliers, served_counts: np.ndarray
-) -> float:
-    """Return the least rent of fractions of servers that are worth served_counts (n_classes,)."""
+def _derive_inequality(
+    problem: Problem, multipliers: dual.Multipliers, allocation: np.ndarray
+) -> ValueInequality:
+    """Require the least value of as many users of each class as allocation (n_users,) serves."""
+    served_counts = count_served_users(problem, allocation)
     order = np.lexsort((multipliers.user_values, problem.classes))
     sorted_classes = problem.classes[order]
     ranks_in_class = np.arange(len(order)) - np.searchsorted(sorted_classes, sorted_classes)
     least_valuable_users = order[ranks_in_class < served_counts[sorted_classes]]
     required_value = multipliers.user_values[least_valuable_users].sum() * (1 - ROUNDING_MARGIN)
+    return ValueInequality(multipliers.server_values + dual.TINY, required_value)
 
-    values = multipliers.server_values
-    useful_servers = np.flatnonzero(values > 0)
-    rents_per_value = problem.rents[useful_servers] / values[useful_servers]
-    cheapest_first = useful_servers[np.argsort(rents_per_value)]
+
+def _compute_fractional_rent(rents: np.ndarray, inequality: ValueInequality) -> float:
+    """Return the least of rents (n_servers,) for which fractions of servers satisfy inequality."""
+    values, required_value = inequality
+    cheapest_first = np.argsort(rents / values)
     total_values = np.append(0, values[cheapest_first].cumsum())
-    total_rents = np.append(0, problem.rents[cheapest_first].cumsum())
+    total_rents = np.append(0, rents[cheapest_first].cumsum())
     return float(np.interp(required_value, total_values, total_rents))
 
 
@@ -88,22 +99,22 @@ class LPBounds:
         served_count = int(np.count_nonzero(allocation != CLOUD))
         return served_count if served_count == self.servable_count else self.user_bound
 
-    def estimate_server_values(self, allocation: np.ndarray) -> np.ndarray:
-        """Return what each server is worth (n_servers,), in any unit, to allocation (n_users,)."""
-        if not self._has_rent_to_bound(allocation):
-            return np.zeros(len(self.problem.rents))
-        return self._solve_rent_lp(allocation).server_values
+    def derive_inequality(self, allocation: np.ndarray) -> ValueInequality:
+        """Return an inequality for serving as many users as allocation (n_users,) does."""
+        rents = self._waive_required_rents(allocation)
+        if not rents[allocation[allocation != CLOUD]].any():
+            return ValueInequality(np.ones(len(rents)), 0.0)
+        if self._rent_multipliers is None:  # They also give valid bounds for later allocations.
+            self._rent_multipliers = self._solve_rent_lp(rents, allocation)
+        return _derive_inequality(self.problem, self._rent_multipliers, allocation)
 
     def compute_rent_bound(self, allocation: np.ndarray) -> float:
         """Bound the rent of serving and keeping as many users as allocation (n_users,) does."""
         rents = self.problem.rents
-        is_required = self._find_required_servers(allocation)
-        bound = math.fsum(rents[is_required]) * (1 - ROUNDING_MARGIN)
-        if self._has_rent_to_bound(allocation):
-            problem = self._waive_required_rents(allocation)
-            served_counts = count_served_users(problem, allocation)
-            bound += _compute_rent_bound(problem, self._solve_rent_lp(allocation), served_counts)
-        return round_up_rent(rents, bound)
+        bound = math.fsum(rents[self._find_required_servers(allocation)])
+        inequality = self.derive_inequality(allocation)
+        bound += _compute_fractional_rent(self._waive_required_rents(allocation), inequality)
+        return round_up_rent(rents, bound * (1 - ROUNDING_MARGIN))
 
     def _find_required_servers(self, allocation: np.ndarray) -> np.ndarray:
         """Return the (n_servers,) mask of those with more previous users than allocation moves."""
@@ -112,22 +123,18 @@ class LPBounds:
         moved_count = np.count_nonzero(can_stay & (allocation != previous))
         return np.bincount(previous[can_stay], minlength=len(self.problem.rents)) > moved_count
 
-    def _waive_required_rents(self, allocation: np.ndarray) -> Problem:
-        is_required = self._find_required_servers(allocation)
-        return self.problem._replace(rents=np.where(is_required, 0, self.problem.rents))
+    def _waive_required_rents(self, allocation: np.ndarray) -> np.ndarray:
+        return np.where(self._find_required_servers(allocation), 0, self.problem.rents)
 
-    def _has_rent_to_bound(self, allocation: np.ndarray) -> bool:
-        rents = self._waive_required_rents(allocation).rents
-        return bool(rents[allocation[allocation != CLOUD]].any())
+    def _solve_rent_lp(self, rents: np.ndarray, allocation: np.ndarray) -> dual.Multipliers:
+        """Return the best multipliers for rents (n_servers,) and allocation (n_users,)."""
+        problem = self.problem._replace(rents=rents)
+        served_counts = count_served_users(problem, allocation)
 
-    def _solve_rent_lp(self, allocation: np.ndarray) -> dual.Multipliers:
-        """The multipliers for the first allocation (n_users,) also give bounds for later ones."""
-        if self._rent_multipliers is None:
-            problem = self._waive_required_rents(allocation)
-            counts = count_served_users(problem, allocation)
-            with show_progress("bound on rent") as report:
-                self._rent_multipliers = max(
-                    dual.iterate_rent_multipliers(problem, counts, self.iterations, report),
-                    key=lambda multipliers: _compute_rent_bound(problem, multipliers, counts),
-                )
-        return self._rent_multipliers
+        def compute_bound(multipliers: dual.Multipliers) -> float:
+            inequality = _derive_inequality(problem, multipliers, allocation)
+            return _compute_fractional_rent(rents, inequality)
+
+        with show_progress("bound on rent") as report:
+            stages = dual.iterate_rent_multipliers(problem, served_counts, self.iterations, report)
+            return max(stages, key=compute_bound)

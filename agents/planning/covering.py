@@ -3,15 +3,17 @@
 import numpy as np
 from numpy import float32
 
+from agents.planning.cuts import Cut
 from edgegym.jit import jit_without_allocation, simd
 from edgegym.rng import random_int
 
-MAX_CUTS = 128
-MAX_ITERATIONS = 200
+MAX_CUTS = 256
+MAX_ITERATIONS = 1_000
 MAX_TABU_TENURE = 3  # A server that was toggled stays so for 1 to this many iterations.
 TABU_SCORE = 1e300
 VIOLATION_OFFSET = float32(0.1)  # Makes a small deficit count.
 COEFFICIENTS_PER_STEP = 64  # Evaluating these takes about as long as evaluating one move.
+MIN_RELATIVE_SAVING = 1e-9  # Relative to the least rent.
 NONE = -1
 
 
@@ -94,14 +96,23 @@ class CoveringProblem:
         self.rents = rents  # (n_servers,)
         self.matrix = np.zeros((len(rents), MAX_CUTS), float32)
         self.limits = np.zeros(MAX_CUTS, float32)
+        self.is_certain = np.zeros(MAX_CUTS, bool)
         self.cut_count = 0
 
-    def add_cut(self, coefficients: np.ndarray, limit: float) -> None:
-        """coefficients (n_servers,) are nonnegative, and one is positive."""
-        scale = coefficients.max()
-        self.matrix[:, self.cut_count] = coefficients / scale
-        self.limits[self.cut_count] = limit / scale
+    def add_cut(self, cut: Cut) -> None:
+        scale = cut.coefficients.max()
+        self.matrix[:, self.cut_count] = cut.coefficients / scale
+        self.limits[self.cut_count] = cut.limit / scale
+        self.is_certain[self.cut_count] = cut.is_certain
         self.cut_count += 1
+
+    def remove_uncertain_cuts(self) -> None:
+        """Also remove the oldest certain cuts, if they fill more than half of the rows."""
+        kept_cuts = np.flatnonzero(self.is_certain[: self.cut_count])[-MAX_CUTS // 2 :]
+        self.cut_count = len(kept_cuts)
+        self.matrix[:, : self.cut_count] = self.matrix[:, kept_cuts]
+        self.limits[: self.cut_count] = self.limits[kept_cuts]
+        self.is_certain[: self.cut_count] = True
 
     def find_cheaper_selection(
         self, is_open: np.ndarray, key: int
@@ -112,7 +123,7 @@ class CoveringProblem:
         is_found, iteration_count = _search_selection(
             self.matrix,
             self.rents,
-            self.rents.min() * 1e-9,
+            MIN_RELATIVE_SAVING * self.rents.min(),
             key,
             selection,
             slacks,

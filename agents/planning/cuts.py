@@ -4,15 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from agents.planning.bounds import ValueInequality
 from agents.planning.problem import Problem
 from agents.planning.state import State, get_user
 from edgegym.jit import jit_without_allocation
 
-# A server is in the bottleneck if the logarithm of its weight's growth is at least a share of the
-# largest. The share is drawn from this range, so that repeated failures give different cuts.
-GROWTH_SHARE_RANGE = (0.1, 0.7)
+# A server is congested if the logarithm of its weight's growth is at least a share of the largest.
+# A share is drawn from each of these ranges, so that repeated failures give different cuts.
+GROWTH_SHARE_RANGES = ((0.6, 0.9), (0.3, 0.6), (0.0, 0.3))
 # Capacity explains a failure only if the bottleneck's demand is at least this share of it.
-MIN_BOTTLENECK_LOAD = 0.9
+MIN_BOTTLENECK_LOAD = 0.95
 MIN_CAPACITY_INCREASE = 1e-3  # Relative to the largest coefficient.
 SHORTFALL_SHARE = 0.999  # Keeps an exact fit feasible despite rounding.
 ANY_SERVER_LIMIT = 0.5  # With coefficients of 1, it requires one open server.
@@ -21,8 +22,17 @@ ANY_SERVER_LIMIT = 0.5  # With coefficients of 1, it requires one open server.
 class Cut(NamedTuple):
     """coefficients @ is_open ≥ limit, over the servers of a neighborhood."""
 
-    coefficients: np.ndarray  # (n_neighbors,)
+    coefficients: np.ndarray  # (n_neighbors,) nonnegative, and not all 0
     limit: float
+    is_certain: bool  # Whether it follows from the demands, and not only from a failed repair.
+
+
+class _Bottleneck(NamedTuple):
+    """Users that only congested servers can take, in their scarcest resource."""
+
+    load: float  # Their demand over the supply of the open servers.
+    shortfall: float  # Their demand minus that supply.
+    supplies: np.ndarray  # (n_servers,) how much of that demand each server could take
 
 
 @jit_without_allocation
@@ -65,35 +75,42 @@ def _sum_trapped_demand(
                         covered_demands[problem.server_indices[pair], k] += problem.demands[user, k]
 
 
-def _find_bottleneck(
-    problem: Problem, state: State, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the demand (R,) that a failed repair left trapped, and supplies (n_servers, R).
-
-    A server's supply is the part of that demand that it could take if it were open.
-    """
+def _find_bottleneck(problem: Problem, state: State, growth_share: float) -> _Bottleneck:
+    """Return the bottleneck around the server whose weight a failed repair raised most."""
     n_servers, n_resources = problem.capacities.shape
-    total_demand = np.zeros(n_resources)
+    demand = np.zeros(n_resources)
     covered_demands = np.zeros((n_servers, n_resources))
     servers = state.reweighted.members[: state.reweighted.size[0]]
     if len(servers):
         growths = np.log(state.weights[servers] / problem.inverse_units[servers]).max(axis=1)
         is_congested = np.zeros(n_servers, bool)
-        is_congested[servers] = growths >= rng.uniform(*GROWTH_SHARE_RANGE) * growths.max()
+        is_congested[servers] = growths >= growth_share * growths.max()
         queue = np.full(len(servers), servers[growths.argmax()])
         is_visited = np.zeros(n_servers, bool)
         _sum_trapped_demand(
-            problem, state, is_congested, is_visited, queue, total_demand, covered_demands
+            problem, state, is_congested, is_visited, queue, demand, covered_demands
         )
     state.steps[0] += n_servers
-    return total_demand, np.minimum(covered_demands, problem.capacities)
+
+    supplies = np.minimum(covered_demands, problem.capacities)
+    supply = state.is_open @ supplies
+    loads = demand / np.where(supply > 0, supply, 1)
+    resource = loads.argmax()
+    return _Bottleneck(loads[resource], demand[resource] - supply[resource], supplies[:, resource])
+
+
+def derive_value_cut(inequality: ValueInequality, state: State, neighborhood: np.ndarray) -> Cut:
+    """Return the dual's inequality, with the servers outside neighborhood (n_neighbors,) fixed."""
+    coefficients = inequality.server_values[neighborhood]
+    slack = inequality.server_values @ state.is_open - inequality.required_value
+    return Cut(coefficients, coefficients @ state.is_open[neighborhood] - slack, is_certain=True)
 
 
 def derive_coverage_cut(problem: Problem, neighborhood: np.ndarray, user: int) -> Cut:
     """Require an open server for a user that only servers of neighborhood (n_neighbors,) cover."""
     servers = problem.server_indices[problem.indptr[user] : problem.indptr[user + 1]]
     covers_user = (neighborhood[:, None] == servers).any(axis=1)
-    return Cut(covers_user.astype(float), ANY_SERVER_LIMIT)
+    return Cut(covers_user.astype(float), ANY_SERVER_LIMIT, is_certain=True)
 
 
 def derive_capacity_cut(
@@ -109,19 +126,21 @@ def derive_capacity_cut(
     the cut may exclude feasible sets. It guides the search, and no bound depends on it.
     """
     is_open = state.is_open[neighborhood]
-    demand, supplies = _find_bottleneck(problem, state, rng)
-    supply = state.is_open @ supplies
-    loads = demand / np.where(supply > 0, supply, 1)
-    resource = loads.argmax()
-    coefficients = supplies[neighborhood, resource]
-    if loads[resource] >= MIN_BOTTLENECK_LOAD and coefficients.any():
-        shortfall = SHORTFALL_SHARE * (demand[resource] - supply[resource])
-        limit = coefficients @ is_open + max(shortfall, MIN_CAPACITY_INCREASE * coefficients.max())
+    bottlenecks = []
+    for share_range in GROWTH_SHARE_RANGES:
+        bottlenecks.append(_find_bottleneck(problem, state, rng.uniform(*share_range)))
+        if bottlenecks[-1].shortfall > 0:
+            break
+    bottleneck = max(bottlenecks, key=lambda option: option.load)
+    coefficients = bottleneck.supplies[neighborhood]
+    if bottleneck.load >= MIN_BOTTLENECK_LOAD and coefficients.any():
+        min_increase = MIN_CAPACITY_INCREASE * coefficients.max()
+        limit = coefficients @ is_open + max(SHORTFALL_SHARE * bottleneck.shortfall, min_increase)
         if coefficients @ was_open >= limit:
-            return Cut(coefficients, limit)
+            return Cut(coefficients, limit, is_certain=bottleneck.shortfall > 0)
 
     # Otherwise one more server must open, if possible one that covers the bottleneck.
     could_help = ~is_open & (coefficients > 0)
     if not (could_help & was_open).any():
         could_help = ~is_open
-    return Cut(could_help.astype(float), ANY_SERVER_LIMIT)
+    return Cut(could_help.astype(float), ANY_SERVER_LIMIT, is_certain=False)

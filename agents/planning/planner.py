@@ -56,7 +56,7 @@ class Planner:
         search = RentSearch(problem, state, self._rng)
         with show_progress("rent") as report_progress:
             search.lower_rent(
-                self.bounds.estimate_server_values(state.allocation),
+                self.bounds.derive_inequality(state.allocation),
                 self.steps,
                 is_optimal=lambda: compute_rent(problem, state.allocation) <= rent_bound,
                 report_progress=report_progress,

@@ -9,8 +9,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from agents.planning.bounds import ValueInequality
 from agents.planning.covering import MAX_CUTS, CoveringProblem
-from agents.planning.cuts import derive_capacity_cut, derive_coverage_cut
+from agents.planning.cuts import derive_capacity_cut, derive_coverage_cut, derive_value_cut
 from agents.planning.insertion import preempt_users
 from agents.planning.moves import NO_USER, select_target
 from agents.planning.problem import Problem, sort_users
@@ -22,11 +23,11 @@ from eua_gym.core.rules import CLOUD
 NEIGHBORHOOD_SIZE = 40
 NEIGHBOR_SAMPLES = 16  # For each server that the search for a neighborhood visits.
 MAX_VISITED_SERVERS = 3 * NEIGHBORHOOD_SIZE
-# A repair's stall limit grows with each neighborhood that its center has been in.
-CLOSING_STALL = 100
-INITIAL_STALL = 48
-STALL_GROWTH = 1.25
-MAX_VISITS = 30
+CLOSING_STALL = 150  # The stall limit of the repair after one server is closed.
+# In a neighborhood, that limit grows with each earlier visit of its center.
+INITIAL_STALL = 150
+STALL_GROWTH = 1.15
+MAX_VISITS = 36
 # The interpreter's work, in evaluated moves.
 STEPS_PER_PROPOSAL = 6_000
 STEPS_PER_NEIGHBORHOOD = 30_000
@@ -61,7 +62,7 @@ class RentSearch:
 
     def lower_rent(
         self,
-        server_values: np.ndarray,
+        inequality: ValueInequality,
         steps: int,
         is_optimal: Callable[[], bool],
         report_progress: Callable[[float], None],
@@ -69,7 +70,7 @@ class RentSearch:
         """Search until the steps are spent, or is_optimal returns True.
 
         Args:
-            server_values: (n_servers,) the dual's estimate of what each server is worth.
+            inequality: The dual's estimate of what each server is worth.
             steps: The budget. The servers are closed one by one regardless of it.
             is_optimal: Returns whether the state's rent has reached its lower bound.
             report_progress: Receives the share of the steps that is spent.
@@ -78,17 +79,23 @@ class RentSearch:
         end_step = self.state.steps[0] + steps
         is_candidate = self._find_candidates()
         candidates = np.flatnonzero(is_candidate)
-        self._close_servers(candidates[np.argsort(server_values[candidates] / rents[candidates])])
+        rents_per_value = rents[candidates] / inequality.server_values[candidates]
+        self._close_servers(candidates[np.argsort(rents_per_value)[::-1]])
 
         # The fraction orders the servers with equally many visits at random.
         visits = np.where(is_candidate, self.rng.random(len(rents)), np.inf)
+        neighborhood = candidates
+        covering = CoveringProblem(rents[candidates[:NEIGHBORHOOD_SIZE]])
         while self.state.steps[0] < end_step and visits.min() < MAX_VISITS and not is_optimal():
             center = int(visits.argmin())
-            neighborhood = candidates
             if len(candidates) > NEIGHBORHOOD_SIZE:
                 neighborhood = self._sample_neighborhood(center, is_candidate)
+                covering = CoveringProblem(rents[neighborhood])
+            covering.remove_uncertain_cuts()
+            if covering.cut_count == 0:
+                covering.add_cut(derive_value_cut(inequality, self.state, neighborhood))
             max_stall = int(INITIAL_STALL * STALL_GROWTH ** int(visits[center]))
-            self._search_neighborhood(neighborhood, max_stall, end_step)
+            self._search_neighborhood(neighborhood, covering, max_stall, end_step)
             visits[neighborhood] += 1
             self.state.steps[0] += STEPS_PER_NEIGHBORHOOD + len(rents)
             report_progress(1 - (end_step - self.state.steps[0]) / steps)
@@ -160,11 +167,12 @@ class RentSearch:
         servers = np.array(queue)
         return servers[is_candidate[servers]][:NEIGHBORHOOD_SIZE]
 
-    def _search_neighborhood(self, neighborhood: np.ndarray, max_stall: int, end_step: int) -> None:
+    def _search_neighborhood(
+        self, neighborhood: np.ndarray, covering: CoveringProblem, max_stall: int, end_step: int
+    ) -> None:
         """Test cheaper sets of open servers among neighborhood (n_neighbors,)."""
         problem = self.problem
         state = self.state
-        covering = CoveringProblem(problem.rents[neighborhood])
         while covering.cut_count < MAX_CUTS and state.steps[0] < end_step:
             state.is_open[neighborhood] = state.user_counts[neighborhood] > 0
             was_open = state.is_open[neighborhood]
@@ -183,6 +191,6 @@ class RentSearch:
                 continue
             else:
                 cut = derive_capacity_cut(problem, state, neighborhood, was_open, self.rng)
-            covering.add_cut(*cut)
+            covering.add_cut(cut)
             roll_back(problem, state, state.attempt_log)
             state.is_open[neighborhood] = was_open

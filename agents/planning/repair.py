@@ -19,8 +19,8 @@ from edgegym.jit import inline, jit_without_allocation
 from eua_gym.core.rules import CLOUD
 
 # Weights rise this much further than a move requires, so that its reverse is no improvement.
-WEIGHT_MARGIN = 1.1
-MAX_WEIGHT_FACTOR = 2.0  # In one iteration.
+WEIGHT_MARGIN = 1.04
+MAX_WEIGHT_FACTOR = 1.4  # In one iteration.
 # If a weight has grown by this factor, all are rescaled, so that none overflows.
 MAX_WEIGHT_GROWTH = 1e60
 WEIGHT_RESCALING = 1e-40
