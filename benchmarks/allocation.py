@@ -1,15 +1,16 @@
-"""Measures the default allocation, serve-most, against heuristics and a MILP."""
+"""Measures the default allocation, serve-most, against heuristics and, if small, a MILP."""
 
-import time
 from typing import Any
 
 import joblib
 import numpy as np
 import pandas as pd
-from agents.solvers.priorities import Priorities
 
 import agents
 from agents.heuristics.static import run_all_heuristics
+from agents.planning.bounds import LPBounds
+from agents.planning.problem import build_problem
+from agents.planning.ranking import rank_allocation
 from agents.seeds import Stream, make_rng
 from agents.solvers.lexicographic import LexicographicSolver
 from benchmarks.cities import make_uniform_servers, sample_mixed_city
@@ -56,9 +57,9 @@ def _measure_rent(index: int) -> dict[str, Any]:
     instance = _sample_costed_instance(index, (60, 100, 150, 200)[index // 2 % 4])
     ours = agents.load("serve-most").solve(instance)
     exact = agents.load("optimal", time_limit=5).solve(instance)
-    (served, _, rent), (best_served, _, best_rent) = (
-        Priorities(instance).evaluate(solution.allocation) for solution in (ours, exact)
-    )
+    problem = build_problem(instance)
+    (served,), _, rent = rank_allocation(problem, ours.allocation)
+    (best_served,), _, best_rent = rank_allocation(problem, exact.allocation)
     within_bounds = served <= ours.bound * instance.n_users + 1e-6
     within_bounds &= -rent >= ours.rent_bound * (1 - 1e-9)
     row = {"proved": exact.proved, "optimal": served >= best_served, "excess": rent / best_rent - 1}
@@ -85,8 +86,9 @@ def _measure_moves(index: int) -> dict[str, Any]:
     previous[:25] = CLOUD
     instance = Instance(users, instance.servers)
     ours = agent.solve(instance, previous).allocation
-    solver = LexicographicSolver(Priorities(instance, previous), ours)
-    solver.solve(time.perf_counter() + 20, keep_count=True)
+    bounds = LPBounds(build_problem(instance, previous), steps=0)
+    solver = LexicographicSolver(instance, bounds, ours)
+    solver.minimize_moves(seconds=20, node_limit=10**6)
     for name, allocation in (("ours", ours), ("milp", solver.best)):
         row[name] = int(np.sum((previous != CLOUD) & (allocation != previous)))
     return row

@@ -50,24 +50,24 @@ class _PairSums(NamedTuple):
 
 
 @simd
-def _compute_charge(prices: np.ndarray, server: int, demands: np.ndarray, user: int) -> float:
+def _compute_charge(prices: np.ndarray, server: np.uint64, demands: np.ndarray, user: int) -> float:
     """Return π · demand. prices is (n_servers, R), and demands is (n_users, R)."""
     charge = 0.0
     for block in range(0, demands.shape[1], RESOURCE_BLOCK):
         for offset in range(RESOURCE_BLOCK):
             k = np.uint64(block + offset)
-            charge += prices[np.uint64(server), k] * demands[user, k]
+            charge += prices[server, k] * demands[np.uint64(user), k]
     return charge
 
 
 @simd
 def _add_demand(
-    load: np.ndarray, server: int, demands: np.ndarray, user: int, share: float
+    load: np.ndarray, server: np.uint64, demands: np.ndarray, user: int, share: float
 ) -> None:
     for block in range(0, demands.shape[1], RESOURCE_BLOCK):
         for offset in range(RESOURCE_BLOCK):
             k = np.uint64(block + offset)
-            load[np.uint64(server), k] += share * demands[user, k]
+            load[server, k] += share * demands[np.uint64(user), k]
 
 
 @jit_without_allocation
@@ -81,25 +81,27 @@ def _sum_over_pairs(
 ) -> None:
     """Accumulate sums for λ (n_users,), π (n_servers, R) and y (n_servers,)."""
     max_ratio = MAX_ODDS ** (0.5**stage)
-    for server in range(len(prices)):
-        surplus = 0.0
-        for entry in range(problem.server_indptr[server], problem.server_indptr[server + 1]):
-            user = np.uint64(problem.user_indices[np.uint64(entry)])
-            value = user_values[user]
+    for user in range(len(user_values)):
+        value = user_values[user]
+        min_charge = np.inf
+        served_share = 0.0
+        for pair in range(problem.indptr[user], problem.indptr[user + 1]):
+            server = np.uint64(problem.server_indices[np.uint64(pair)])
             charge = _compute_charge(prices, server, problem.demands, user)
-            sums.min_charges[user] = min(sums.min_charges[user], charge)
+            min_charge = min(min_charge, charge)
             if charge >= max_ratio * value:
                 continue
-            surplus += max(value - charge, 0.0)
             share = 1.0
             if charge * max_ratio > value:
                 odds_against = charge / value
                 for _ in range(stage):
                     odds_against *= odds_against
                 share = 1 / (1 + odds_against)
-            sums.served_shares[user] += open_shares[server] * share
+            served_share += open_shares[server] * share
+            sums.surpluses[server] += max(value - charge, 0.0)
             _add_demand(sums.load, server, problem.demands, user, share)
-        sums.surpluses[server] = surplus
+        sums.min_charges[user] = min_charge
+        sums.served_shares[user] = served_share
 
 
 def _compute_logistic(log_ratios: np.ndarray, stage: int) -> np.ndarray:
@@ -168,10 +170,10 @@ class _DualAscent:
     def _sum_over_pairs(self, user_values: np.ndarray, stage: int) -> tuple[_PairSums, np.ndarray]:
         prices = np.exp(self.resource_values.logs) * self.inverse_capacities
         sums = _PairSums(
-            served_shares=np.zeros(len(user_values)),
-            min_charges=np.full(len(user_values), np.inf),
+            served_shares=np.empty(len(user_values)),
+            min_charges=np.empty(len(user_values)),
             load=np.zeros(prices.shape),
-            surpluses=np.empty(len(prices)),
+            surpluses=np.zeros(len(prices)),
         )
         _sum_over_pairs(self.problem, user_values, prices, self.open_shares, stage, sums)
         return sums, (prices * self.capacities).sum(axis=1) + sums.surpluses

@@ -35,7 +35,7 @@ class _OutageSimulator:
         problem = build_problem(instance, allocation)
         # Odd classes are left for the failed server's users, just below the others of a priority.
         self.problem = problem._replace(classes=2 * problem.classes + 2)
-        self.state = create_state(self.problem, allocation, key=0)
+        self.state = create_state(self.problem, allocation, np.random.default_rng(0))
         self.allocation = allocation
         self.was_active = self.state.user_counts > 0
         sorted_users = sort_users(self.problem)

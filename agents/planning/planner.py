@@ -9,16 +9,16 @@ from agents.planning.problem import Problem, build_problem, compute_priority_lev
 from agents.planning.ranking import compute_rent
 from agents.planning.renting import RentSearch
 from agents.planning.serving import UserSearch
-from agents.planning.state import State, create_state
+from agents.planning.state import create_state
 from agents.seeds import make_rng_from_data
 from edgegym.progress import show_progress
 from eua_gym.core import rules
 from eua_gym.core.instance import Instance
 from eua_gym.core.rules import CLOUD
 
-STEPS_PER_USER = 30_000
+STEPS_PER_USER = 20_000
 MIN_DEFAULT_STEPS = 40_000_000
-MAX_DEFAULT_STEPS = 2_000_000_000
+MAX_DEFAULT_STEPS = 1_000_000_000
 
 
 def get_default_steps(instance: Instance) -> int:
@@ -50,8 +50,19 @@ class Planner:
 
     def find_allocation(self) -> np.ndarray:
         """Return the (n_users,) server of each user."""
+        return self.lower_rent(self.serve_users())
+
+    def serve_users(self) -> np.ndarray:
+        """Return an allocation (n_users,) with the most users and the fewest moves found."""
+        search = UserSearch(self.problem, self.steps, self._rng)
+        if self._was_served.any():
+            return search.serve_users_with_few_moves(self._count_users_worth_moves).allocation
+        return search.serve_users(lambda: self.bounds.user_bound).allocation
+
+    def lower_rent(self, allocation: np.ndarray) -> np.ndarray:
+        """Return an allocation (n_users,) that is as good in users and moves, at a lower rent."""
         problem = self.problem
-        state = self._serve_users()
+        state = create_state(problem, allocation, self._rng)
         rent_bound = self.bounds.compute_rent_bound(state.allocation)
         search = RentSearch(problem, state, self._rng)
         with show_progress("rent") as report_progress:
@@ -66,22 +77,16 @@ class Planner:
     def reach_local_optimum(self, allocation: np.ndarray) -> np.ndarray:
         """Improve allocation (n_users,) until no server can be closed and no user be added."""
         problem = self.problem
-        state = create_state(problem, allocation, key=int(self._rng.integers(2**62)))
+        state = create_state(problem, allocation, self._rng)
         RentSearch(problem, state, self._rng).reach_local_optimum()
         # The search's running sums of load drift, so the result is checked from zero.
         checked, _, _ = rules.apply_actions(problem.demands, problem.capacities, state.allocation)
         return checked
 
-    def _serve_users(self) -> State:
-        search = UserSearch(self.problem, self.steps, self._rng)
-        if self._was_served.any():
-            return search.serve_users_with_few_moves(self._count_users_worth_moves)
-        return search.serve_users(lambda: self.bounds.user_bound)
-
     @cached_property
     def _is_served_without_previous(self) -> np.ndarray:
         planner = Planner(self.instance, None, steps=self.steps, seed=self.seed)
-        return planner._serve_users().allocation != CLOUD
+        return planner.serve_users() != CLOUD
 
     def _count_users_worth_moves(self, users: np.ndarray, allocation: np.ndarray) -> int:
         """Return how many unserved ones of users (n_selected,) justify moving other users.

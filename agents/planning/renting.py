@@ -24,6 +24,7 @@ NEIGHBORHOOD_SIZE = 40
 NEIGHBOR_SAMPLES = 16  # For each server that the search for a neighborhood visits.
 MAX_VISITED_SERVERS = 3 * NEIGHBORHOOD_SIZE
 CLOSING_STALL = 150  # The stall limit of the repair after one server is closed.
+FINAL_CLOSING_STALL = 32  # The same after the search, when few attempts succeed.
 # In a neighborhood, that limit grows with each earlier visit of its center.
 INITIAL_STALL = 150
 STALL_GROWTH = 1.15
@@ -80,7 +81,7 @@ class RentSearch:
         is_candidate = self._find_candidates()
         candidates = np.flatnonzero(is_candidate)
         rents_per_value = rents[candidates] / inequality.server_values[candidates]
-        self._close_servers(candidates[np.argsort(rents_per_value)[::-1]])
+        self._close_servers(candidates[np.argsort(rents_per_value)[::-1]], CLOSING_STALL)
 
         # The fraction orders the servers with equally many visits at random.
         visits = np.where(is_candidate, self.rng.random(len(rents)), np.inf)
@@ -111,7 +112,8 @@ class RentSearch:
             state.is_open[:] = state.user_counts > 0
             allocation = state.allocation.copy()
             active_servers = np.flatnonzero(state.is_open & ~self._find_servers_with_kept_users())
-            self._close_servers(active_servers[np.argsort(-problem.rents[active_servers])])
+            most_expensive_first = active_servers[np.argsort(-problem.rents[active_servers])]
+            self._close_servers(most_expensive_first, FINAL_CLOSING_STALL)
             if np.array_equal(allocation, state.allocation):
                 return
 
@@ -130,12 +132,12 @@ class RentSearch:
         is_candidate[problem.server_indices[is_unserved_pair]] = False
         return is_candidate
 
-    def _close_servers(self, servers: np.ndarray) -> None:
+    def _close_servers(self, servers: np.ndarray, max_stall: int) -> None:
         """Close each of servers (n_selected,) in turn, if its users can be moved."""
         state = self.state
         for server in servers:
             state.is_open[server] = False
-            if self._evacuate(np.array([server])) == NO_USER and self._repair(CLOSING_STALL):
+            if self._evacuate(np.array([server])) == NO_USER and self._repair(max_stall):
                 commit_attempt(self.problem, state)
             else:
                 roll_back(self.problem, state, state.attempt_log)

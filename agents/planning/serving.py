@@ -57,7 +57,7 @@ class UserSearch:
         self.groups = _split_into_groups(problem, self.users) if len(self.users) else []
         # Usually the users of few groups cannot all be served, and only those use their steps.
         self.group_steps = steps // (max(len(self.groups), 2) - 1)
-        self.state = self._create_state(np.full(len(problem.demands), CLOUD))
+        self.state = create_state(problem, np.full(len(problem.demands), CLOUD), rng)
 
     def serve_users(self, get_user_bound: Callable[[], int]) -> State:
         """Return the result for a problem without previous servers.
@@ -162,16 +162,10 @@ class UserSearch:
             allocation = annealing.anneal_allocation(
                 linear_problem,
                 allocation,
-                key=self._sample_key(),
+                key=int(self.rng.integers(2**62)),
                 steps=steps // len(TEMPERATURES),
                 user_temperature=float(temperature),
                 server_temperature=0.0,
                 server_share=0.0,
             )
-        return self._create_state(allocation)
-
-    def _create_state(self, allocation: np.ndarray) -> State:
-        return create_state(self.problem, allocation, self._sample_key())
-
-    def _sample_key(self) -> int:
-        return int(self.rng.integers(2**62))
+        return create_state(problem, allocation, self.rng)

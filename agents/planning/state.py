@@ -59,7 +59,7 @@ def _create_log(n_users: int) -> UndoLog:
     return UndoLog(_create_index_set(n_users), np.empty(n_users, np.int64))
 
 
-def create_state(problem: Problem, allocation: np.ndarray, key: int) -> State:
+def create_state(problem: Problem, allocation: np.ndarray, rng: np.random.Generator) -> State:
     """Return the state of a feasible allocation (n_users,), with every server open."""
     n_users = len(problem.demands)
     n_servers = len(problem.capacities)
@@ -77,7 +77,7 @@ def create_state(problem: Problem, allocation: np.ndarray, key: int) -> State:
         commit_log=_create_log(n_users),
         move_allowance=np.zeros(1, np.int64),
         steps=np.zeros(1, np.int64),
-        key=np.array([key], np.int64),
+        key=rng.integers(2**62, size=1),
     )
     _assign_users_that_fit(problem, state, allocation.astype(np.int64))
     return state

@@ -1,7 +1,6 @@
 """Solves the lexicographic objective by one mixed-integer linear program (MILP) per level."""
 
-import time
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -13,18 +12,17 @@ from agents.planning.ranking import (
     count_served_users,
     rank_allocation,
 )
-from agents.solvers import highs
 from eua_gym.core.instance import Instance
 from eua_gym.core.rules import CLOUD
+
+if TYPE_CHECKING:
+    from agents.solvers.level_model import LevelModel
 
 # The solver's bounds are trusted to this absolute error, which is ten times its tolerances.
 SOLVER_ERROR = 1e-5
 # A rent is proved if no allocation is cheaper by more than this share of the least positive rent.
 RENT_PROOF_TOLERANCE = 2 * SOLVER_ERROR
 MAX_RENT_IN_UNITS = 1e7  # Beyond it, rounding errors would exceed the solver's tolerances.
-# Shares of the remaining time: for the model's convex hulls, and for each MILP but the last.
-HULL_TIME_SHARE = 0.5
-LEVEL_TIME_SHARE = 0.7
 
 
 class Bounds(NamedTuple):
@@ -56,61 +54,24 @@ class LexicographicSolver:
         """
         if self.get_bounds().proved:
             return
-        from agents.solvers.milp_model import MILPModel  # It imports SciPy, which loads slowly.
-
-        problem = self.problem
-        budget = highs.TimeBudget(seconds)
-        coverage = self.instance.coverage
-        pair_users = coverage.get_user_indices()
-        pair_classes = problem.classes[pair_users]
-        is_previous_pair = problem.previous[pair_users] == coverage.server_indices
-        hull_deadline = time.perf_counter() + HULL_TIME_SHARE * seconds
-        model = MILPModel(self.instance, 2 * pair_classes + is_previous_pair, hull_deadline)
-        class_rows = model.build_sum_rows(pair_classes, len(self.class_bounds))
-        options = {} if node_limit is None else {"node_limit": node_limit}
-
-        def maximize(
-            coefficients: np.ndarray, time_share: float, first_class: int, *rows: highs.Constraint
-        ) -> float:
-            """Update best, with its counts from first_class on. Return the upper bound."""
-            min_counts = count_served_users(problem, self.best)
-            min_counts[:first_class] = 0
-            result = model.maximize(
-                coefficients,
-                time_share * budget.get_remaining_seconds(),
-                (class_rows, min_counts, np.inf),
-                *rows,
-                **options,
-            )
-            found = model.decode_allocation(result)
-            self.best = max(self.best, found, key=lambda option: rank_allocation(problem, option))
-            return result.bound + SOLVER_ERROR
-
+        model = self._build_model(seconds, node_limit)
         for user_class in reversed(range(len(self.class_bounds))):
-            if self._get_user_gaps()[user_class] > 0 and budget.get_remaining_seconds() > 0:
-                coefficients = model.get_coefficients(pair_classes == user_class, server_costs=0)
-                bound = maximize(coefficients, LEVEL_TIME_SHARE, user_class + 1)
+            if model.budget.get_remaining_seconds() > 0 and self._get_user_gaps()[user_class] > 0:
+                bound = self._update_best(*model.maximize_users(self.best, user_class))
                 self.class_bounds[user_class] = min(bound, self.class_bounds[user_class])
-
-        kept_coefficients = model.get_coefficients(is_previous_pair, server_costs=0)
-        if count_kept_users(problem, self.best) < self.kept_bound:
-            bound = maximize(kept_coefficients, LEVEL_TIME_SHARE, 0)
-            self.kept_bound = int(min(bound, self.kept_bound))
-
+        if self._has_avoidable_moves():
+            self._solve_moves(model)
         # A lower rent may permit a finer unit, with which the solver is more exact.
         unit = np.inf
         while not self._is_rent_proved() and self._get_rent_unit() < unit / 2:
             unit = self._get_rent_unit()
-            is_affordable = problem.rents <= compute_rent(problem, self.best)
-            costs = np.where(is_affordable, problem.rents, 0) / unit
-            bound = maximize(
-                model.get_coefficients(pair_values=0, server_costs=costs),
-                1,
-                0,
-                (kept_coefficients, count_kept_users(problem, self.best), np.inf),
-                (model.get_coefficients(pair_values=0, server_costs=1.0 * ~is_affordable), 0, 0),
-            )
+            bound = self._update_best(*model.minimize_rent(self.best, unit))
             self.rent_bound = max(self.rent_bound, -unit * bound)
+
+    def minimize_moves(self, seconds: float, node_limit: int) -> None:
+        """Solve only the level of the moves, with the arguments of solve."""
+        if self._has_avoidable_moves():
+            self._solve_moves(self._build_model(seconds, node_limit))
 
     def get_bounds(self) -> Bounds:
         served_count = int(np.count_nonzero(self.best != CLOUD))
@@ -120,12 +81,29 @@ class LexicographicSolver:
             user_bound = self.lp_bounds.get_user_bound(self.best)
             if len(self.class_bounds) == 1:
                 user_bound = min(user_bound, int(self.class_bounds[0]))
-        are_moves_proved = count_kept_users(self.problem, self.best) >= self.kept_bound
         return Bounds(
             user_bound=max(user_bound, served_count),
             rent_bound=self._get_rent_bound(),
-            proved=are_users_proved and are_moves_proved and self._is_rent_proved(),
+            proved=are_users_proved and not self._has_avoidable_moves() and self._is_rent_proved(),
         )
+
+    def _build_model(self, seconds: float, node_limit: int | None) -> LevelModel:
+        from agents.solvers.level_model import LevelModel  # It imports SciPy, which loads slowly.
+
+        return LevelModel(self.instance, self.problem, seconds, node_limit)
+
+    def _update_best(self, allocation: np.ndarray, bound: float) -> float:
+        """Keep a MILP's allocation (n_users,) if it is better, and return a safe upper bound."""
+        if rank_allocation(self.problem, allocation) > rank_allocation(self.problem, self.best):
+            self.best = allocation
+        return bound + SOLVER_ERROR
+
+    def _solve_moves(self, model: LevelModel) -> None:
+        bound = self._update_best(*model.maximize_kept_users(self.best))
+        self.kept_bound = int(min(bound, self.kept_bound))
+
+    def _has_avoidable_moves(self) -> bool:
+        return count_kept_users(self.problem, self.best) < self.kept_bound
 
     def _get_user_gaps(self) -> np.ndarray:
         """Return how many more users each class (n_classes,) could have at most."""

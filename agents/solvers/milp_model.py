@@ -15,6 +15,9 @@ from eua_gym.core.instance import Instance
 MAX_DEMAND_TYPES = 4
 MAX_PACKING_PATTERNS = 2_000_000
 MIN_PATTERNS_PER_HULL = 1000  # The fixed cost of one server's hull, in enumerated patterns.
+HULL_TIME_SHARE = 0.5  # Of a time limit, for the convex hulls.
+# With a share of a capacity below this, HiGHS's presolve can remove feasible solutions.
+MIN_PRESOLVED_SHARE = 1e-4
 MAX_SHARE = 2  # Any share of a capacity above 1 does not fit, so larger ones are clipped.
 
 # Rows of blocks, with a column per kind of variable. None is a block of zeros.
@@ -113,6 +116,7 @@ class MILPModel:
         self.pair_demands = self.demands[representatives[self.pair_groups]]  # (n_pairs, R)
 
         shares = compute_shares(self.pair_demands, self.capacities[self.pair_servers])
+        self.can_presolve = bool(shares.min(where=shares > 0, initial=1) >= MIN_PRESOLVED_SHARE)
         pair_bounds = np.minimum(group_sizes[self.pair_groups], _compute_max_counts(shares))
         capacity_rows = self._build_hull_rows(pair_bounds, hull_deadline)
         if capacity_rows is None:
@@ -254,6 +258,7 @@ class MILPModel:
         integrality[:variable_count] = True
         upper_bounds = np.append(self.variable_bounds, np.ones(extra_count))
         all_constraints = [(matrix, -np.inf, self.limits), *constraints]
+        options["presolve"] = self.can_presolve
         return highs.maximize(
             coefficients, integrality, upper_bounds, all_constraints, seconds, **options
         )

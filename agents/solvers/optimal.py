@@ -8,8 +8,8 @@ import numpy as np
 from agents.heuristics.static import run_all_heuristics
 from agents.planning.planner import Planner, get_default_steps
 from agents.solvers import highs
-from agents.solvers.lexicographic import HULL_TIME_SHARE, LexicographicSolver
-from agents.solvers.milp_model import MILPModel
+from agents.solvers.lexicographic import LexicographicSolver
+from agents.solvers.milp_model import HULL_TIME_SHARE, MILPModel
 from agents.solvers.objective_option import ObjectiveSolver
 from agents.solvers.solution import Solution, build_lexicographic_solution
 from edgegym.validation import check_positive

@@ -13,10 +13,13 @@ from agents.solvers.solution import Solution, build_lexicographic_solution
 from edgegym.validation import check_count
 from eua_gym.core.instance import Instance
 
-MAX_MILP_PAIRS = 300  # MILPs follow the search on instances with up to this many covering pairs.
+# The largest numbers of covering pairs for which MILPs solve every level, or only the moves.
+MAX_MILP_PAIRS = 300
+MAX_MOVE_MILP_PAIRS = 4_000
 # A result is repeatable if every MILP finishes, or reaches the node limit, within the time limit.
 NODE_LIMIT = 300
-MILP_SECONDS = 1.0
+MILP_SECONDS = 2.0
+MOVE_MILP_SECONDS = 5.0
 
 
 @runtime_checkable
@@ -33,8 +36,8 @@ class ServeMostAgent(ObjectiveSolver):
     """A local search with bounds from linear programs. MILPs then improve a small instance.
 
     Args:
-        steps: The budget of the search, in evaluated moves. The default is 30,000 per user, from
-            4 × 10⁷ to 2 × 10⁹.
+        steps: The budget of the search, in evaluated moves. The default is 20,000 per user, from
+            4 × 10⁷ to 10⁹.
         seed: Seeds the moves.
     """
 
@@ -66,12 +69,17 @@ class ServeMostAgent(ObjectiveSolver):
                 user loses service to others of the same or a lower priority.
         """
         previous_servers = None if previous is None else _validate_previous(instance, previous)
-        is_small = len(instance.coverage.server_indices) <= MAX_MILP_PAIRS
-        if is_small:
+        pair_count = len(instance.coverage.server_indices)
+        is_small = pair_count <= MAX_MILP_PAIRS
+        solves_moves = previous is not None and MAX_MILP_PAIRS < pair_count <= MAX_MOVE_MILP_PAIRS
+        if is_small or solves_moves:
             highs.start_worker()
         steps = get_default_steps(instance) if self.steps is None else self.steps
         planner = Planner(instance, previous_servers, steps=steps, seed=self.seed)
-        solver = LexicographicSolver(instance, planner.bounds, planner.find_allocation())
+        solver = LexicographicSolver(instance, planner.bounds, planner.serve_users())
+        if solves_moves:
+            solver.minimize_moves(MOVE_MILP_SECONDS, NODE_LIMIT)
+        solver.best = planner.lower_rent(solver.best)
         if is_small:
             solver.solve(MILP_SECONDS, NODE_LIMIT)
             solver.best = planner.reach_local_optimum(solver.best)

@@ -173,8 +173,12 @@ def test_previous_allocation_keeps_users_unless_a_move_serves_more(allocate, tmp
 
 def test_nobody_moves_when_the_input_is_unchanged(allocate, tmp_path):
     instance = Scenario(n_users=300, server_fraction=0.3).sample(0)
-    write_table(tmp_path / "servers.csv", SERVER_COLUMNS, instance.servers.tolist())
-    write_table(tmp_path / "users.csv", USER_COLUMNS, instance.users.tolist())
+    for name, columns, table in (
+        ("servers.csv", SERVER_COLUMNS, instance.servers),
+        ("users.csv", USER_COLUMNS, instance.users),
+    ):
+        rows = ([index, *row] for index, row in enumerate(table.tolist()))
+        write_table(tmp_path / name, ("id", *columns), rows)
     first = allocate(None, None)
     second = allocate(None, None, "--previous out.csv")
     assert second["moves"] == 0 and second["rows"] == first["rows"]
@@ -201,8 +205,81 @@ def test_reward_solver_prints_json(allocate):
 
 
 def test_previous_requires_an_agent_that_minimizes_moves(allocate):
-    allocate("x,y\n0,0", "x,y\n0,0")
+    allocate("id,x,y\ns,0,0", "id,x,y\nu,0,0")
     with pytest.raises(SystemExit, match="--previous requires the default agent"):
         allocate(None, None, "--previous out.csv --agent optimal")
     agent = "agents.solvers.serve_most:ServeMostAgent"
     assert allocate(None, None, f"--previous out.csv --agent {agent}")["moves"] == 0
+
+
+CHANGE_KEYS = ("kept", "moves", "dropped", "new", "unmatched", "unmatched_servers")
+
+
+@pytest.mark.parametrize(
+    ("new_priority", "expected_servers", "expected_changes"),
+    [(0, ["s1", "", ""], [1, 0, 0, 0, 0, 0]), (1, ["", "s1", "s1"], [0, 0, 1, 2, 0, 0])],
+)
+def test_previous_user_yields_only_to_a_higher_priority(
+    new_priority, expected_servers, expected_changes, allocate, tmp_path
+):
+    (tmp_path / "previous.csv").write_text("user,server\nbig,s1\n")
+    users = f"id,x,y,cpu,priority\nbig,0,0,4,0\na,0,0,1,{new_priority}\nb,0,0,1,{new_priority}"
+    summary = allocate("id,x,y,cpu\ns1,0,0,4", users, "--previous previous.csv")
+    assert [row[1] for row in summary["rows"]] == expected_servers
+    assert [summary[key] for key in CHANGE_KEYS] == expected_changes
+
+
+def test_summary_counts_each_kind_of_change(allocate, tmp_path, capsys):
+    previous = "user,server\nkept,A\nmoved,B\nhomeless,removed\ndropped,C\ngone,A\n"
+    (tmp_path / "previous.csv").write_text(previous)
+    servers = "id,x,y,cpu,status\nA,0,0,4,up\nB,0,0,4,down\nC,900,0,4,down"
+    users = "id,x,y,cpu\nkept,0,0,1\nmoved,0,0,1\nhomeless,0,0,1\ndropped,900,0,1\nnew,0,0,1"
+    summary = allocate(servers, users, "--previous previous.csv")
+    assert [summary[key] for key in CHANGE_KEYS] == [1, 2, 1, 1, 1, 1]
+    command = (
+        "allocate --servers servers.csv --users users.csv --out out.csv --previous previous.csv"
+    )
+    main(command.split())
+    expected = "1 kept, 2 moved, 1 dropped, 1 new; unmatched rows: 1 by user, 1 by server"
+    assert expected in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("agent", ["serve-most", "optimal"])
+def test_max_load_and_priorities(agent, allocate):
+    users = "id,x,y,cpu,priority\na,0,0,1,1\nb,0,0,1,1\nc,0,0,1,1\nlarge,0,0,7,5"
+    summary = allocate("id,x,y,cpu\ns,0,0,10", users, f"--max-load 0.8 --agent {agent}")
+    assert summary["priorities"] == [
+        {"priority": 5, "users": 1, "served": 1},
+        {"priority": 1, "users": 3, "served": 1},
+    ]
+    assert summary["blocking_resources"] == {"cpu": 2} and summary["proved"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        *((f"--max-load {value}", "--max-load must be above 0") for value in (0, 80, "nan")),
+        ("--agent mcf", "mcf cannot follow the users' priority column"),
+        ("--agent search,objective=lexicographic", "cannot follow"),
+        ("--outages-out out.csv", "must not be overwritten"),
+    ],
+)
+def test_bad_planning_options_overwrite_nothing(flags, message, allocate, tmp_path):
+    (tmp_path / "out.csv").write_text("earlier")
+    with pytest.raises(SystemExit, match=message):
+        allocate("x,y\n0,0", "x,y,priority\n0,0,1\n0,0,2", flags)
+    assert (tmp_path / "out.csv").read_text() == "earlier"
+
+
+def test_gaps_of_a_heuristic_and_outage_report(allocate, tmp_path):
+    servers = "id,x,y,cpu,cost\nnear,0,0,2,30\nfar,90,0,2,20\nalone,900,0,2,20"
+    users = "id,x,y,cpu\nu,0,0,1\nv,900,0,1"
+    summary = allocate(servers, users, "--agent nearest --outages-out outages.csv")
+    assert (summary["rent"], summary["rent_bound"]) == (50, 40)
+    assert (summary["rent_gap_percent"], summary["served_gap_percent"]) == (25, 0)
+    assert (summary["outages_with_loss"], summary["max_outage_loss"]) == (1, 1)
+    assert (tmp_path / "outages.csv").read_text().splitlines() == [
+        "server,users,lost,taken_by,other_moves,activated,added_rent",
+        "alone,1,1,,0,,0.0",
+        "near,1,0,far: 1,0,far,20.0",
+    ]

@@ -15,6 +15,7 @@ from eua_gym import (
     UtilizationObjective,
     score,
 )
+from tests.oracles import planning
 
 
 def compute_mean_reward(agent, instances):
@@ -199,18 +200,13 @@ def test_default_priorities_equal_brute_force(seed):
     instance = Instance(base.users, base.servers, rng.uniform(1, 9, 3))
     previous = rng.integers(-2, 3, 7)
 
-    def compute_rank(allocation, previous):
-        served = np.array(allocation) >= 0
-        rent = instance.server_costs[sorted(set(allocation) - {-1})].sum()
-        return served.sum(), (served & (allocation == previous)).sum(), -rent
-
     for earlier in (np.full(7, -1), previous):
         solution = agents.load("serve-most", steps=5000).solve(instance, earlier)
-        best = max(
-            compute_rank(allocation, earlier) for allocation in oracle.list_allocations(instance)
-        )
-        assert compute_rank(solution.allocation.tolist(), earlier) == pytest.approx(best)
+        best_levels, least_rent = planning.find_optimum(instance, earlier)
+        levels = planning.compute_levels(instance, solution.allocation[None], earlier)
+        assert levels[0].tolist() == best_levels
+        assert planning.compute_rent(instance, solution.allocation) == least_rent
         assert solution.proved
         assert (7 * solution.bound, solution.rent_bound) == pytest.approx(
-            (best[0], -best[2]), rel=1e-4
+            (sum(best_levels[:-1]), float(least_rent)), rel=1e-4
         )
