@@ -9,7 +9,7 @@ from agents.envs import make_env
 from agents.probes import probe_functions
 from agents.reinforce.baselines import BaselineName
 from agents.seeds import Stream, make_rng
-from agents.training.config import Hidden, RunConfig, contains_code
+from agents.training.config import CODE_MARKER, Hidden, RunConfig, contains_code
 from edgegym.fingerprints import compute_fingerprint, compute_rounded_fingerprint
 from edgegym.validation import check_choice, check_count, check_number, check_positive
 from eua_gym.env import SimulatorEnv, list_step_overrides
@@ -137,7 +137,10 @@ class ReinforceConfig(RunConfig):
 
     def get_hyperparameters(self) -> dict[str, Any]:
         digest = None if self.servers is None else compute_fingerprint(self.servers)
-        values = super().get_hyperparameters() | {"servers_content": digest}
+        values = super().get_hyperparameters()
+        # Format 2 has a digest of a data frame's bytecode as servers_content. It is not compared.
+        digest_key = "servers_values" if values["servers"] == CODE_MARKER else "servers_content"
+        values[digest_key] = digest
         if not isinstance(values["servers"], str | None):  # An array is known by its digest.
             values["servers"] = digest
         # Another id than the default may have been registered with functions of its own.
