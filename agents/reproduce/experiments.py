@@ -9,18 +9,26 @@ import joblib
 import pandas as pd
 from tqdm import tqdm
 
+import edgegym
 from agents.dsam.training import PRESETS, DSAMTraining
 from agents.evaluation.exports import save_frame
 from agents.evaluation.results import Results
 from agents.evaluation.suites import EUASuite
 from agents.evaluation.tasks import EvaluationTask, run_tasks
 from agents.parallel import run_in_parallel
+from agents.reinforce.fused_learner import make_static_simulator
 from agents.reproduce import figures, tables
 from agents.reproduce.published import DEFAULT_SETTING, SETS
+from agents.shipped import SHIPPED, get_checkpoint_path
 from agents.training import train
 from agents.training.devices import select_device
 from agents.training.run_directory import LOG_FILENAME
 from edgegym.files import check_output_directory, write_atomically
+from edgegym.fingerprints import compute_fingerprint
+from edgegym.validation import check_count
+
+MIN_TABLE_SOLVER_SECONDS = 60
+PROBLEM_SETS = tuple(name for name in SETS if name != "utilization_weight")  # Sets 1 to 3.
 
 
 @dataclass(frozen=True)
@@ -35,19 +43,24 @@ class Budget:
     search_instances: int
     slow_instances: int  # for the GA and the solver
     slow_table_instances: int  # the same in the default setting, which is Table III's
-    solver_seconds: float  # outside the default setting, which gets 60
+    solver_seconds: float  # outside the default setting
+
+    @property
+    def table_solver_seconds(self) -> float:
+        return max(MIN_TABLE_SOLVER_SECONDS, self.solver_seconds)
 
     def format_description(self) -> str:
         start = "from the shipped weights" if self.from_shipped else "from scratch"
         return (
             f"DSAM: the {self.preset} preset {start}, {self.steps:,} steps for each setting of "
-            f"sets 1-3. From nothing: {self.weight_steps:,} steps for each weight of set 4, and "
+            f"sets 1-3. From scratch: {self.weight_steps:,} steps for each weight of set 4, and "
             f"{self.curve_steps:,} for each run of Fig. 9, with {self.curve_seeds} seeds. "
             "Test instances for each setting: "
             f"{self.instances:,}; search {self.search_instances:,}; GA and optimal "
             f"{self.slow_instances} ({self.slow_table_instances} in Table III), the solver "
-            f"stopping after {self.solver_seconds:g} s (60 s in Table III). The paper trains for "
-            "100,000 steps of 100 instances, and tests on 10,000, or 100 for GA and optimal."
+            f"stopping after {self.solver_seconds:g} s ({self.table_solver_seconds:g} s in "
+            "Table III). The paper trains for 100,000 steps of 100 instances, and tests on "
+            "10,000, or 100 for GA and optimal."
         )
 
 
@@ -83,14 +96,16 @@ VARIANTS = [("transformer", "scst"), ("linear", "scst"), ("lstm", "scst"), ("tra
 
 def _list_settings() -> list[dict[str, Any]]:
     """Return the distinct settings of sets 1 to 3."""
-    settings = [DEFAULT_SETTING | {name: value} for name in list(SETS)[:3] for value in SETS[name]]
+    settings = [DEFAULT_SETTING | {name: value} for name in PROBLEM_SETS for value in SETS[name]]
     return [setting for index, setting in enumerate(settings) if setting not in settings[:index]]
 
 
-def _make_setting_run(base: DSAMTraining, budget: Budget, out: Path, setting: dict) -> DSAMTraining:
+def _make_setting_run(
+    base: DSAMTraining, budget: Budget, output_directory: Path, setting: dict
+) -> DSAMTraining:
     name = "-".join(map(str, setting.values()))
     steps = budget.steps
-    config = replace(base, out=out / "runs" / name, steps=steps, **setting)
+    config = replace(base, out=output_directory / "runs" / name, steps=steps, **setting)
     if not budget.from_shipped:
         return config
     shipped = "dsam-melbourne" if "Melbourne" in base.env else "dsam"
@@ -103,12 +118,14 @@ def _make_setting_run(base: DSAMTraining, budget: Budget, out: Path, setting: di
     )
 
 
-def _make_weight_runs(base: DSAMTraining, budget: Budget, out: Path) -> list[DSAMTraining]:
+def _make_weight_runs(
+    base: DSAMTraining, budget: Budget, output_directory: Path
+) -> list[DSAMTraining]:
     """Set 4 starts from scratch: a short fine-tuning stays close to the shipped weights."""
     return [
         replace(
             base,
-            out=out / "runs" / f"weight-{weight}",
+            out=output_directory / "runs" / f"weight-{weight}",
             steps=budget.weight_steps,
             utilization_weight=weight,
         )
@@ -117,7 +134,7 @@ def _make_weight_runs(base: DSAMTraining, budget: Budget, out: Path) -> list[DSA
 
 
 def _make_curve_runs(
-    base: DSAMTraining, budget: Budget, out: Path
+    base: DSAMTraining, budget: Budget, output_directory: Path
 ) -> dict[tuple[str, int], DSAMTraining]:
     shared: dict[str, Any] = {"steps": budget.curve_steps, "samples": 1}
     shared |= {"validate_every": max(budget.curve_steps // 10, 1), "entropy": 0.0}
@@ -125,7 +142,7 @@ def _make_curve_runs(
     return {
         (f"{encoder}-{baseline}", seed): replace(
             base,
-            out=out / "runs" / f"{encoder}-{baseline}-seed{seed}",
+            out=output_directory / "runs" / f"{encoder}-{baseline}-seed{seed}",
             model=replace(base.model, encoder=encoder),  # type: ignore[arg-type]
             baseline=baseline,  # type: ignore[arg-type]
             seed=seed,
@@ -148,16 +165,18 @@ def _make_tasks(
     is_default = setting == DEFAULT_SETTING
     sources: dict[str, Any] = {name: name for name in ("random", "greedy", "mcf", "droeua")}
     sources |= {"dsam": dsam, "graph": "graph"}
-    slow = budget.slow_table_instances if is_default else budget.slow_instances
-    limit = {"time_limit": max(60, budget.solver_seconds) if is_default else budget.solver_seconds}
+    slow_instance_count = budget.slow_table_instances if is_default else budget.slow_instances
+    search_instance_count = max(budget.search_instances, slow_instance_count)
+    solver_seconds = budget.table_solver_seconds if is_default else budget.solver_seconds
+    solver_options = {"time_limit": solver_seconds}
     return [
         *(
             EvaluationTask(name, source, suite, budget.instances, setting)
             for name, source in sources.items()
         ),
-        EvaluationTask("search", "search", suite, max(budget.search_instances, slow), setting),
-        EvaluationTask("ga", "ga", suite, slow, setting),
-        EvaluationTask("optimal", "optimal", suite, slow, setting, limit),
+        EvaluationTask("search", "search", suite, search_instance_count, setting),
+        EvaluationTask("ga", "ga", suite, slow_instance_count, setting),
+        EvaluationTask("optimal", "optimal", suite, slow_instance_count, setting, solver_options),
     ]
 
 
@@ -170,26 +189,34 @@ def _make_weight_tasks(run: DSAMTraining, instances: int) -> list[EvaluationTask
     ]
 
 
-def _validate_output_directory(out: Path, plan: dict[str, Any]) -> None:
-    """Accept an empty directory, or one that holds an interrupted run of the same plan."""
-    marker = out / "plan.json"
+def _claim_output_directory(output_directory: Path, plan: dict[str, Any]) -> None:
+    """Write the plan to an empty directory. One with an interrupted run of it stays as it is."""
+    marker = output_directory / "plan.json"
     if marker.exists() and json.loads(marker.read_text()) == plan:
         return
-    check_output_directory(out)
+    check_output_directory(output_directory)
     write_atomically(marker, json.dumps(plan, indent=2))
 
 
-def reproduce(out: Path, budget: Budget, env: str, jobs: int, device: str) -> None:
-    """Write the report into out. Run it again to continue after an interruption."""
+def reproduce(output_directory: Path, budget: Budget, env: str, jobs: int, device: str) -> None:
+    """Write the report into output_directory. Run it again to continue after an interruption."""
     default_suite = EUASuite(env)
     on_gpu = select_device(device).type == "cuda"
-    _validate_output_directory(out, asdict(budget) | {"env": env})
-    print(budget.format_description())
+    if jobs != -1:
+        check_count("jobs", jobs)
     base = replace(PRESETS[budget.preset], env=env, device=device, progress=on_gpu or jobs == 1)
+    make_static_simulator(base)  # Raises for an env that DSAM cannot train on.
+    # Results of another version, or of other shipped weights, must not enter the report.
+    weight_paths = [get_checkpoint_path(name) for name in SHIPPED]
+    origin = {"version": edgegym.__version__, "weights": compute_fingerprint(weight_paths)}
+    _claim_output_directory(output_directory, asdict(budget) | {"env": env} | origin)
+    print(budget.format_description())
     settings = _list_settings()
-    curve_runs = _make_curve_runs(base, budget, out)
-    setting_runs = [_make_setting_run(base, budget, out, setting) for setting in settings]
-    weight_runs = _make_weight_runs(base, budget, out)
+    curve_runs = _make_curve_runs(base, budget, output_directory)
+    setting_runs = [
+        _make_setting_run(base, budget, output_directory, setting) for setting in settings
+    ]
+    weight_runs = _make_weight_runs(base, budget, output_directory)
     configs = [*weight_runs, *curve_runs.values(), *setting_runs]
     calls = [joblib.delayed(_train_or_resume)(config) for config in configs]
     finished = run_in_parallel(calls, 1 if on_gpu else jobs)
@@ -197,17 +224,19 @@ def reproduce(out: Path, budget: Budget, env: str, jobs: int, device: str) -> No
         pass
 
     def evaluate_once(name: str, tasks: list[EvaluationTask]) -> Results:
-        path = out / f"{name}.csv"
+        path = output_directory / f"{name}.csv"
         if not path.exists():
-            save_frame(run_tasks(tasks, jobs, out / ".pending").rows, path)
+            save_frame(run_tasks(tasks, jobs, output_directory / ".pending").rows, path)
         return Results(pd.read_csv(path), list(tasks[0].setting))
 
     runs = zip(settings, setting_runs, strict=True)
     sets = evaluate_once(
-        "sets", [e for setting, run in runs for e in _make_tasks(env, budget, setting, run.out)]
+        "sets",
+        [task for setting, run in runs for task in _make_tasks(env, budget, setting, run.out)],
     )
     weights = evaluate_once(
-        "weights", [e for run in weight_runs for e in _make_weight_tasks(run, budget.instances)]
+        "weights",
+        [task for run in weight_runs for task in _make_weight_tasks(run, budget.instances)],
     )
     variants = evaluate_once(
         "variants",
@@ -220,6 +249,10 @@ def reproduce(out: Path, budget: Budget, env: str, jobs: int, device: str) -> No
         pd.read_csv(Path(str(run.out)) / LOG_FILENAME).assign(variant=variant, seed=seed)
         for (variant, seed), run in curve_runs.items()
     )
-    figures.save_all(out, sets, curves)
-    print(tables.save_all(out, sets, weights, variants, f"{env}. {budget.format_description()}"))
-    print(f"The figures, tables and report.md are in {out}")
+    figures.save_all(output_directory, sets, curves)
+    print(
+        tables.save_all(
+            output_directory, sets, weights, variants, f"{env}. {budget.format_description()}"
+        )
+    )
+    print(f"The figures, tables and report.md are in {output_directory}")

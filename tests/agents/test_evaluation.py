@@ -140,6 +140,18 @@ def test_reproduce_writes_every_figure_and_table(tmp_path, monkeypatch):
     assert (tmp_path / "report.md").read_text() == report
     with pytest.raises(FileExistsError):
         experiments.reproduce(tmp_path, experiments.FULL, "EUA-v0", 1, "cpu")
+    monkeypatch.setattr("edgegym.__version__", "another")
+    with pytest.raises(FileExistsError):
+        experiments.reproduce(tmp_path, budget, "EUA-v0", 1, "cpu")
+
+
+@pytest.mark.parametrize(
+    ("env", "jobs", "message"), [("EUA-v0", -2, "jobs"), ("EUA-Online-v0", 1, "a static env")]
+)
+def test_reproduce_checks_its_arguments_before_it_writes(env, jobs, message, tmp_path):
+    with pytest.raises(ValueError, match=message):
+        experiments.reproduce(tmp_path, experiments.DEFAULT, env, jobs, "cpu")
+    assert not list(tmp_path.iterdir())
 
 
 def test_screen_and_file_have_the_same_p_values(tmp_path, capsys):
