@@ -66,10 +66,9 @@ def make_static_simulator(config: ReinforceConfig) -> StaticSimulator:
         raise ValueError(
             f"{config.kind} requires a static env, got {config.env}; train mlp instead"
         )
-    options = config.env_options.keys() | simulator.observation_options.get_set_options().keys()
-    options -= {field.name for field in fields(simulator.scenario.config)}
-    if "observation" not in config.env_options:  # make_simulator has set it.
-        options.discard("observation")
+    # The observation options that an id was registered with are for other agents.
+    problem_options = {field.name for field in fields(simulator.scenario.config)}
+    options = config.env_options.keys() - problem_options
     if options:
         raise ValueError(
             f"{config.kind} has its own observation, so {min(options)} has no effect on it"
@@ -136,17 +135,19 @@ class FusedLearner(ReinforceLearner[ReinforceConfig, FusedPolicy]):
         rollouts = model.run_rollouts(batch, encoding, uniform_samples, record=True)
         episodes = _Episodes(model, batch, encoding, rollouts)
 
-        user_shares = [1 / max(instance.n_users, self.min_user_count) for instance in instances]
+        instance_weights = [
+            1 / max(instance.n_users, self.min_user_count) for instance in instances
+        ]
         advantages = list(self.baseline.compute_advantages(episodes))
         if config.standardize:
             advantages = [
                 standardize_advantages(values) * share
-                for values, share in zip(advantages, user_shares, strict=True)
+                for values, share in zip(advantages, instance_weights, strict=True)
             ]
 
         tables = model.compute_log_probabilities(batch, encoding, rollouts)
         log_probs = torch.cat([table.ravel() for table in tables])
-        entropy_terms = -log_probs.detach() * self._flatten_values(user_shares, shapes)
+        entropy_terms = -log_probs.detach() * self._flatten_values(instance_weights, shapes)
         entropy_bonus = config.compute_entropy_weight(index) * entropy_terms
         coefficients = self._flatten_values(advantages, shapes) + entropy_bonus
         n_episodes = len(instances) * config.samples

@@ -6,6 +6,7 @@ import sys
 import time
 from dataclasses import replace
 
+import gymnasium
 import numpy as np
 import pandas as pd
 import pytest
@@ -227,6 +228,31 @@ def test_resume_detects_changed_content(name, tmp_path):
     servers.write_text(servers.read_text().replace("90", "80"))
     with pytest.raises(ValueError, match="servers_content was"):
         train(config)
+
+
+def test_resume_compares_a_data_frame_of_servers_by_value(tmp_path):
+    servers = pd.DataFrame([[0, 0, 90, 9, 9, 9, 9], [50, 0, 90, 9, 9, 9, 9]], dtype=float)
+    config = replace(CONFIGS["mlp"], servers=servers, out=tmp_path, resume=True)
+    train(config)
+    with pytest.raises(ValueError, match="servers_values was"):
+        train(replace(config, servers=servers + 1))
+
+    # Format 2 stored a digest that included pandas' bytecode, under two keys.
+    checkpoint = Checkpoint.read(tmp_path / LAST_CHECKPOINT_FILENAME)
+    del checkpoint.config["servers_values"]
+    checkpoint.config |= dict.fromkeys(("servers", "servers_content"), "0" * 32)
+    checkpoint.save(tmp_path / LAST_CHECKPOINT_FILENAME)
+    assert train(config) == tmp_path
+
+
+def test_dsam_trains_on_an_id_with_registered_observation_options(tmp_path, monkeypatch):
+    options = {"observation": "candidates", "max_candidates": 8}
+    specification = replace(gymnasium.spec("EUA-v0"), id="Candidates-v0", kwargs=options)
+    monkeypatch.setitem(gymnasium.registry, "Candidates-v0", specification)
+    registered = train(replace(CONFIGS["dsam"], env="Candidates-v0", out=tmp_path / "registered"))
+    assert_same_run(registered, train(replace(CONFIGS["dsam"], out=tmp_path / "plain")))
+    with pytest.raises(ValueError, match="max_candidates has no effect"):
+        train(replace(CONFIGS["dsam"], env_options=options, out=tmp_path / "refused"))
 
 
 def test_graph_options_change_its_training_instances():
