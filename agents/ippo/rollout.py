@@ -92,6 +92,6 @@ class RoundCollector:
         """Return the (round_count, num_envs) channels above the bound in the latest rounds."""
         end = self.env.simulator.round_index
         rounds = slice(end - round_count, end)
-        bounds = (self.state.log_load[:, rounds] - TOLERANCE).ceil()
+        bounds = (self.state.log_load[:, rounds] * (1 - TOLERANCE)).ceil()
         excess = self.state.log_channels[:, rounds] - bounds
         return excess.T.to(self.device, torch.float32)
