@@ -46,9 +46,10 @@ class DecisionBuffer(NamedTuple):
 
 
 class _RolloutInputs(NamedTuple):
-    """The arguments of run_rollouts, and the exponentials of the edge logits."""
+    """The arguments of run_rollouts, and what it derives from them once."""
 
     uniform_samples: np.ndarray
+    greedy: bool
     record: bool
     encoding: InstanceEncoding
     exp_logits: np.ndarray  # (n_pairs,)
@@ -205,9 +206,9 @@ def _assign_users(
     actions: np.ndarray,
     decisions: DecisionBuffer,
     n_decisions: int,
-    first_row: int,
+    n_rows: int,
 ) -> tuple[int, int]:
-    """Write row episode of actions (n_episodes, n_users). Return n_decisions and first_row."""
+    """Write row episode of actions (n_episodes, n_users). Return n_decisions and n_rows."""
     uniform_samples = inputs.uniform_samples
     encoding = inputs.encoding
     normalized = inputs.normalized
@@ -218,7 +219,7 @@ def _assign_users(
     open_pairs, logits, hidden = scratch
     n_users = len(demands)
     n_servers = len(capacities)
-    greedy = uniform_samples.size == 0
+    greedy = inputs.greedy
     refresh_interval = n_users // FORECAST_REFRESHES + 1
     has_served = False
 
@@ -235,7 +236,7 @@ def _assign_users(
         for option in range(option_count):
             pair = open_pairs[option]
             server = server_indices[pair]
-            row = first_row + option
+            row = n_rows + option
             compute_edge_features(
                 features,
                 row,
@@ -276,11 +277,11 @@ def _assign_users(
             has_served = True
         if inputs.record and not is_forced:
             decisions.positions[n_decisions] = episode * (n_users + n_servers) + user
-            chosen_row = NO_OPTION if option == NO_OPTION else first_row + option
+            chosen_row = NO_OPTION if option == NO_OPTION else n_rows + option
             decisions.chosen_rows[n_decisions] = chosen_row
             n_decisions += 1
-            first_row += option_count
-    return n_decisions, first_row
+            n_rows += option_count
+    return n_decisions, n_rows
 
 
 @jit
@@ -307,6 +308,7 @@ def run_rollouts(
     greedy = uniform_samples.size == 0
     inputs = _RolloutInputs(
         uniform_samples=uniform_samples,
+        greedy=greedy,
         record=record,
         encoding=encoding,
         exp_logits=np.exp(encoding.edge_logits),

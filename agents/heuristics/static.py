@@ -37,27 +37,28 @@ def _allocate_users(
     indptr: np.ndarray,
     server_indices: np.ndarray,
     load: np.ndarray,
-    integers: np.ndarray,
-    floats: np.ndarray,
+    integer_scratch: np.ndarray,
+    float_scratch: np.ndarray,
     allocation: np.ndarray,
 ) -> None:
-    """Write allocation (n_users,). order and uniforms are (n_users,), and then comes an Instance.
+    """Write allocation (n_users,). order and uniforms are (n_users,).
 
-    The rule is a plain tuple, which Numba types faster than a NamedTuple. load (n_servers, R),
-    integers (3, n_servers) and floats (3, n_servers) are scratch, and must be 0.
+    users and servers are an Instance's arrays, and indptr and server_indices are its Coverage.
+    load (n_servers, R) and both scratch arrays (3, n_servers) must be 0. A small instance takes
+    microseconds, so the rule is a plain tuple and the scratch is packed, which shortens the call.
     """
     rule = Rule(*rule_fields)
     demands = users[:, DEMAND_OFFSET:]
     capacities = servers[:, CAPACITY_OFFSET:]
-    options = integers[0]
-    user_counts = integers[1]
-    no_departures = integers[2]
-    noise = floats[0]
-    scratch = floats[1]
-    scores = floats[2]
+    options = integer_scratch[0]
+    user_counts = integer_scratch[1]
+    no_departures = integer_scratch[2]
+    noise = float_scratch[0]
+    scratch = float_scratch[1]
+    scores = float_scratch[2]
     resource_count = _count_provided_resources(capacities)
-    mean = 0.0
-    mean_square = 0.0
+    mean_utilization = 0.0
+    mean_square_utilization = 0.0
     for user in order:
         allocation[user] = rules.CLOUD
         count = 0
@@ -82,8 +83,8 @@ def _allocate_users(
             load=load,
             user_counts=user_counts,
             n_provided_resources=resource_count,
-            mean_utilization=mean,
-            mean_square_utilization=mean_square,
+            mean_utilization=mean_utilization,
+            mean_square_utilization=mean_square_utilization,
             has_time=False,
             slot=0,
             departure=0,
@@ -96,8 +97,8 @@ def _allocate_users(
             capacity = capacities[server]
             before = rules.compute_utilization(load[server], capacity, resource_count)
             after = before + rules.compute_utilization(demands[user], capacity, resource_count)
-            mean += (after - before) / len(servers)
-            mean_square += (after * after - before * before) / len(servers)
+            mean_utilization += (after - before) / len(servers)
+            mean_square_utilization += (after * after - before * before) / len(servers)
         rules.assign_user(demands, user, load, user_counts, server)
 
 

@@ -12,7 +12,8 @@ from numba.extending import intrinsic
 def create_switch[A, B](helpers: Sequence[Callable[[A, B], None]]) -> Callable[[int, A, B], None]:
     """Return a function for kernels that calls helpers[index](first, second).
 
-    Numba cannot cache a kernel that takes a function as an argument, but it can cache this.
+    Numba cannot cache a kernel that takes a function as an argument, but it can cache this. The
+    result cannot be called from Python, and calls nothing for an index that is out of range.
     """
 
     def call_helper(

@@ -8,7 +8,8 @@ from numpy import float32
 from edgegym.jit import inline, simd
 
 MAX_TANH_INPUT = 7.7  # Above it, tanh is within 1e-6 of 1.
-EXP_RANGE = 32  # exp(x) is computed as exp(x / EXP_RANGE) squared five times.
+# exp(x) is exp(x / EXP_RANGE) squared five times, so this must be 2**5. x is clamped at -EXP_RANGE.
+EXP_RANGE = 32
 
 
 def _expand_lambert_fraction(terms: int) -> list[np.ndarray]:
