@@ -1,5 +1,6 @@
 """The graph policy's fused rollout."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from agents.graph.encoder import FORCED_GATE_LOGIT
 from agents.graph.features import N_FEATURES, compute_edge_features, update_demand_forecast
 from agents.graph.inputs import NormalizedInstance
 from agents.reinforce.fast_math import sample_categorical
-from edgegym.jit import inline, jit, simd
+from edgegym.jit import inline, jit_without_allocation, simd
 from eua_gym.core import rules
 
 FORECAST_REFRESHES = 6  # per episode
@@ -139,6 +140,16 @@ def _sample_gates(
         logits[1] = gate_logits[server]
         uniform = 0.0 if greedy else uniform_samples[server]
         gate_mask[server] = sample_categorical(logits, 2, uniform, greedy)
+
+
+@inline
+def _reset_servers(normalized: NormalizedInstance, state: _EpisodeState) -> None:
+    for server in range(len(state.user_counts)):
+        state.user_counts[server] = 0
+        for k in range(state.load.shape[1]):
+            state.load[server, k] = 0
+        for k in range(state.residual_capacity.shape[1]):
+            state.residual_capacity[server, k] = normalized.capacities[server, k]
 
 
 @inline
@@ -284,7 +295,33 @@ def _assign_users(
     return n_decisions, n_rows
 
 
-@jit
+@jit_without_allocation
+def _run_episodes(
+    inputs: _RolloutInputs,
+    scratch: _Scratch,
+    state: _EpisodeState,
+    actions: np.ndarray,
+    decisions: DecisionBuffer,
+) -> tuple[int, int]:
+    """Write actions (n_episodes, n_users) and decisions. Return n_decisions and n_rows."""
+    n_episodes, n_users = actions.shape
+    for pair in range(len(inputs.exp_logits)):
+        inputs.exp_logits[pair] = math.exp(inputs.encoding.edge_logits[pair])
+    n_decisions = 0
+    n_rows = 0
+    for episode in range(n_episodes):
+        _reset_servers(inputs.normalized, state)
+        gate_logits = inputs.encoding.gate_logits
+        gate_samples = inputs.uniform_samples[episode, n_users:]
+        _sample_gates(gate_logits, gate_samples, inputs.greedy, scratch.logits, state.gate_mask)
+        for server in range(len(gate_logits)):
+            decisions.gate_mask[episode, server] = state.gate_mask[server]
+        n_decisions, n_rows = _assign_users(
+            inputs, scratch, state, episode, actions, decisions, n_decisions, n_rows
+        )
+    return n_decisions, n_rows
+
+
 def run_rollouts(
     uniform_samples: np.ndarray,
     record: bool,
@@ -305,13 +342,12 @@ def run_rollouts(
     n_users = len(demands)
     n_servers = len(capacities)
     n_pairs = len(server_indices)
-    greedy = uniform_samples.size == 0
     inputs = _RolloutInputs(
         uniform_samples=uniform_samples,
-        greedy=greedy,
+        greedy=uniform_samples.size == 0,
         record=record,
         encoding=encoding,
-        exp_logits=np.exp(encoding.edge_logits),
+        exp_logits=np.empty_like(encoding.edge_logits),
         weights=weights,
         normalized=normalized,
         problem=problem,
@@ -336,24 +372,15 @@ def run_rollouts(
         pairs=np.empty(max_rows, np.int64),
         features=np.empty((max_rows, N_FEATURES), float32),
     )
-    n_decisions = 0
-    n_rows = 0
-
-    for episode in range(n_episodes):
-        state = _EpisodeState(
-            gate_mask=decisions.gate_mask[episode],
-            load=np.zeros(capacities.shape),
-            user_counts=np.zeros(n_servers, np.int64),
-            residual_capacity=normalized.capacities.astype(np.float64),
-            demand_forecast=np.empty((n_servers, columns.FORECAST_DIM)),
-            forecast_probs=np.empty(n_pairs, float32),
-        )
-        gate_samples = uniform_samples[episode, n_users:]
-        _sample_gates(encoding.gate_logits, gate_samples, greedy, scratch.logits, state.gate_mask)
-        n_decisions, n_rows = _assign_users(
-            inputs, scratch, state, episode, actions, decisions, n_decisions, n_rows
-        )
-
+    state = _EpisodeState(
+        gate_mask=np.empty(n_servers, np.bool_),
+        load=np.empty(capacities.shape),
+        user_counts=np.empty(n_servers, np.int64),
+        residual_capacity=np.empty(normalized.capacities.shape),
+        demand_forecast=np.empty((n_servers, columns.FORECAST_DIM)),
+        forecast_probs=np.empty(n_pairs, float32),
+    )
+    n_decisions, n_rows = _run_episodes(inputs, scratch, state, actions, decisions)
     return actions, DecisionBuffer(
         gate_mask=decisions.gate_mask,
         positions=decisions.positions[:n_decisions],
