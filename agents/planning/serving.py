@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from agents import annealing
 from agents.planning.insertion import (
     MAX_STALL,
     MIN_STALL,
@@ -15,7 +16,6 @@ from agents.planning.insertion import (
 from agents.planning.problem import Problem, sort_users
 from agents.planning.ranking import count_kept_users
 from agents.planning.state import UNLIMITED_MOVES, State, create_state
-from agents.solvers import annealing
 from eua_gym.core.rules import CLOUD
 
 MAX_GROUPS = 6  # With more classes than this, adjacent ones share their passes.
@@ -23,7 +23,7 @@ MAX_GROUPS = 6  # With more classes than this, adjacent ones share their passes.
 FIRST_INSERTION_SHARE = 0.05
 LAST_INSERTION_SHARE = 0.2
 ANNEALING_SHARE = 0.1  # An annealing step takes about five times as long as the others.
-MAX_ANNEALING_STEPS = 20_000_000
+MAX_ANNEALING_STEPS = 12_000_000
 
 # In annealing, each class is worth this much more than the next. No temperature lets it be lost.
 CLASS_VALUE = 10.0

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from agents.solvers.annealing import Problem, anneal_allocation
+from agents.annealing import Problem, anneal_allocation
 from edgegym.progress import show_progress
 from eua_gym.core.coverage import transpose_coverage
 from eua_gym.core.instance import Instance

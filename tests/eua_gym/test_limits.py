@@ -132,14 +132,14 @@ def test_equality_and_pickling_cover_each_limit(name):
     restored = pickle.loads(pickle.dumps(instance))
     assert restored == instance
     assert restored != Instance(USERS, instance.servers)
-    assert np.array_equal(getattr(restored, name), LIMITS[name])
-    assert name == "max_load" or not getattr(restored, name).flags.writeable
+    assert np.array_equal(getattr(restored.planning_limits, name), LIMITS[name])
+    assert name == "max_load" or not getattr(restored.planning_limits, name).flags.writeable
 
 
 def test_instance_without_limits_keeps_its_pickled_state():
     instance = Instance(USERS, SERVERS, max_load=1)
     assert list(instance.__getstate__()) == ["_servers", "_users", "_server_costs"]
-    assert [getattr(instance, name) for name in LIMITS] == [None, None, None, 1]
+    assert [getattr(instance.planning_limits, name) for name in LIMITS] == [None, None, None, 1]
     assert "is_down" not in vars(UniformUserGenerator(SERVERS, 3))
 
 
@@ -223,3 +223,13 @@ def test_probe_allocations_are_within_the_limits():
 
     expected = compute_rounded_fingerprint(np.zeros(3))  # An infeasible probe would give NaN.
     assert probe_functions([compute_zero], [make_limited_instance(3)]) == expected
+
+
+def test_subclass_may_have_attributes_with_the_names_of_limits():
+    class TieredInstance(Instance):
+        def __init__(self, users, servers):
+            super().__init__(users, servers)
+            self.priorities = "gold"
+
+    instance = TieredInstance(USERS, SERVERS)
+    assert instance.priorities == "gold" and instance.planning_limits.priorities is None
