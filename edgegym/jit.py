@@ -5,7 +5,7 @@ import functools
 import hashlib
 import importlib.util
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from types import FunctionType
@@ -17,8 +17,10 @@ from llvmlite import ir
 from numba.core.base import BaseContext
 from numba.core.caching import FunctionCache
 from numba.core.compiler import CompileResult
+from numba.core.registry import CPUDispatcher
 from numba.core.typing import Signature
-from numba.extending import intrinsic, register_jitable
+from numba.core.typing.templates import infer_global
+from numba.extending import intrinsic
 
 PROJECT_PACKAGES = ("edgegym", "eua_gym", "station_gym", "agents")
 type Kernel = Callable[..., Any]  # A function that one of the jit decorators has compiled.
@@ -108,11 +110,34 @@ def _make_kernel_decorator[F: Callable[..., Any]](**options: bool) -> Callable[[
     return decorate
 
 
+class _HelperDispatcher(CPUDispatcher):
+    """Compiles a helper once per signature. register_jitable does so for each caller's flags."""
+
+    def get_call_template(
+        self, args: Sequence[numba.types.Type], kws: Mapping[str, numba.types.Type]
+    ) -> tuple[object, ...]:
+        """Replace literal types, so that a constant argument causes no further compilation."""
+        positional_types = tuple(map(numba.types.unliteral, args))
+        keyword_types = {name: numba.types.unliteral(value) for name, value in kws.items()}
+        return super().get_call_template(positional_types, keyword_types)
+
+
 def _make_helper_decorator[F: Callable[..., Any]](fastmath: bool | set[str]) -> Callable[[F], F]:
     def decorate(function: F) -> F:
+        options = {
+            "nopython": True,
+            "fastmath": fastmath,
+            "error_model": "numpy",
+            "forceinline": True,
+            "no_cpython_wrapper": True,
+            "no_cfunc_wrapper": True,
+            "_nrt": False,
+        }
+        dispatcher = _HelperDispatcher(function, targetoptions=options)
+        infer_global(function, numba.types.Dispatcher(dispatcher))
         vars(function)["is_kernel_helper"] = True
-        options = {"error_model": "numpy", "forceinline": True, "_nrt": False}
-        return register_jitable(fastmath=fastmath, **options)(function)
+        vars(function)["dispatcher"] = dispatcher  # Numba's type holds only a weak reference.
+        return function
 
     return decorate
 
