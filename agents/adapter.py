@@ -2,7 +2,7 @@
 
 import inspect
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +17,14 @@ from eua_gym.simulator import Observation
 if TYPE_CHECKING:
     from stable_baselines3.common.type_aliases import PolicyPredictor
     from stable_baselines3.common.vec_env import VecNormalize
+
+
+def _replace_action_mask(observation: Observation, action_mask: np.ndarray) -> Observation:
+    """Return a copy with action_mask, or the observation itself if it has no such key."""
+    if not isinstance(observation, Mapping) or "action_mask" not in observation:
+        return observation
+    dtype = np.asarray(observation["action_mask"]).dtype
+    return {**observation, "action_mask": action_mask.astype(dtype)}
 
 
 class FunctionPolicy(Policy):
@@ -36,6 +44,8 @@ class FunctionPolicy(Policy):
         reset_agent(self.policy)
 
     def act(self, observation: Observation, action_mask: np.ndarray | None = None) -> ArrayLike:
+        if action_mask is not None:
+            observation = _replace_action_mask(observation, action_mask)
         if self.normalizer is not None:
             return self.policy(self.normalizer.normalize_obs(observation))
         return self.policy(observation)

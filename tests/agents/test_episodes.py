@@ -320,6 +320,19 @@ def test_a_policy_gets_the_mask_of_a_wrapper():
         agents.run_episode("mcf", CloudOnly(env), seed=0)
 
 
+@pytest.mark.parametrize("observation_kind", ["servers", "candidates"])
+def test_a_function_gets_the_mask_of_a_wrapper_in_its_observation(observation_kind):
+    env = gymnasium.make("EUA-v0", n_users=20, observation=observation_kind)
+
+    def select_first_legal(observation):
+        assert observation["action_mask"].dtype == env.observation_space["action_mask"].dtype
+        return observation["action_mask"].argmax()
+
+    for agent in (select_first_legal, agents.as_agent(select_first_legal)):
+        assert agents.run_episode(agent, env, seed=0).info["allocated"] > 0
+        assert agents.run_episode(agent, CloudOnly(env), seed=0).info["allocated"] == 0
+
+
 def test_a_function_gets_the_wrappers_observation():
     env = wrappers.FlattenObservation(gymnasium.make("EUA-v0", n_users=5))
     result = agents.run_episode(lambda flat: flat[:66].argmax(), env, seed=0)  # The mask is first.
