@@ -17,6 +17,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run_command(args: argparse.Namespace) -> None:
     from agents.reproduce import deua, geam
 
+    if args.name == "geam" and args.data.is_dir():
+        raise IsADirectoryError(
+            f"--data must be geam's servers file, got the directory {args.data}"
+        )
     benchmark = {"deua": deua, "geam": geam}[args.name]
     agent = benchmark.train_agent(args.data, args.train) if args.train else f"online-{args.name}"
     print(benchmark.run_benchmark(args.data, agent).to_string(index=False))

@@ -25,4 +25,9 @@ def run_command(args: argparse.Namespace) -> None:
 
     budget = FULL if args.full else DEFAULT
     with lock_directory(args.out):
-        reproduce(args.out, budget, args.env, args.jobs, args.device)
+        try:
+            reproduce(args.out, budget, args.env, args.jobs, args.device)
+        except KeyboardInterrupt:  # The trainer's message names --resume, an option of train.
+            raise KeyboardInterrupt(
+                f"Progress is saved in {args.out}. Repeat the command to continue."
+            ) from None

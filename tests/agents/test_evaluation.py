@@ -154,6 +154,23 @@ def test_reproduce_checks_its_arguments_before_it_writes(env, jobs, message, tmp
     assert not list(tmp_path.iterdir())
 
 
+def test_interrupted_reproduce_says_to_repeat_the_command(tmp_path, monkeypatch, capsys):
+    def interrupt_training(config):
+        raise KeyboardInterrupt("Saved step 1. Continue with --resume.")
+
+    monkeypatch.setattr(experiments, "train", interrupt_training)
+    with pytest.raises(SystemExit, match="130"):
+        main(["reproduce", "--env", "EUA-v0", "--jobs", "1", "--out", str(tmp_path)])
+    message = capsys.readouterr().err
+    assert "Repeat the command" in message
+    assert "--resume" not in message
+
+
+def test_geam_benchmark_refuses_a_directory(tmp_path):
+    with pytest.raises(SystemExit, match="servers file, got the directory"):
+        main(["benchmark", "geam", "--data", str(tmp_path)])
+
+
 def test_screen_and_file_have_the_same_p_values(tmp_path, capsys):
     command = "evaluate greedy mcf droeua --instances 5 --set n_users=300 --jobs 1 --out"
     main([*command.split(), str(tmp_path)])
