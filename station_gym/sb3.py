@@ -12,6 +12,7 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
 from edgegym.gc_utils import disable_gc
 from edgegym.sb3 import ArrayVecEnv
+from station_gym.simulator import TimeStep
 from station_gym.state import IDLE, NO_CLIENT
 from station_gym.vector import StationVectorEnv
 
@@ -90,36 +91,47 @@ class StationVecEnv(ArrayVecEnv):
         was_occupied = clients.ravel() != NO_CLIENT
         step = self.native.step(np.reshape(self._actions, clients.shape))
         observations = step.observations.reshape(self.num_envs, -1)
-        last_observations = step.last_observations.reshape(self.num_envs, -1)
         rewards = step.rewards.ravel()
-        departed = step.departed.ravel()
         self._returns += rewards
         self._lengths += was_occupied
 
         has_ended = simulator.data.last_rounds == simulator.round_index
-        done = departed | (was_occupied & has_ended.repeat(self.native.config.n_clients))
+        has_any_ended = np.count_nonzero(has_ended) > 0
+        done = step.departed.flatten()
+        if has_any_ended:
+            done |= was_occupied & has_ended.repeat(self.native.config.n_clients)
         infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
-        for slot in np.flatnonzero(done).tolist():
-            observation = last_observations[slot] if departed[slot] else observations[slot]
-            infos[slot] = self._end_episode(slot, observation, is_truncated=not departed[slot])
+        if (done_slots := done.nonzero()[0]).size:
+            self._end_episodes(done_slots, step, infos)
 
         if self.native.truncated:
             observations = self.native.reset().observations.reshape(self.num_envs, -1)
-        elif has_ended.any():
+        elif has_any_ended:
             self._empty_slots(has_ended)
             step.observations[has_ended] = 0
         return observations, rewards.astype(np.float32), done, infos
 
-    def _end_episode(self, slot: int, observation: np.ndarray, is_truncated: bool) -> _TerminalInfo:
-        """Return the last info of the slot's client, and restart the slot's statistics."""
-        info = {
-            "terminal_observation": observation.copy(),
-            "TimeLimit.truncated": is_truncated,
-            "episode": {"r": self._returns.item(slot), "l": self._lengths.item(slot)},
-        }
-        self._returns[slot] = 0
-        self._lengths[slot] = 0
-        return _TerminalInfo(info)
+    def _end_episodes(self, slots: np.ndarray, step: TimeStep, infos: list[dict[str, Any]]) -> None:
+        """Write the last info of the client in each of slots, and restart their statistics."""
+        observations = step.observations.reshape(self.num_envs, -1)
+        last_observations = step.last_observations.reshape(self.num_envs, -1)
+        rows = zip(
+            slots.tolist(),
+            step.departed.ravel()[slots].tolist(),
+            self._returns[slots].tolist(),
+            self._lengths[slots].tolist(),
+            strict=True,
+        )
+        for slot, has_departed, episode_return, length in rows:
+            observation = last_observations[slot] if has_departed else observations[slot]
+            info = {
+                "terminal_observation": observation.copy(),
+                "TimeLimit.truncated": not has_departed,
+                "episode": {"r": episode_return, "l": length},
+            }
+            infos[slot] = _TerminalInfo(info)
+        self._returns[slots] = 0
+        self._lengths[slots] = 0
 
     def _empty_slots(self, has_ended: np.ndarray) -> None:
         """Remove the clients of the simulations in has_ended (num_simulations,).
