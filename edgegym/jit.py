@@ -113,12 +113,12 @@ def _make_kernel_decorator[F: Callable[..., Any]](**options: bool) -> Callable[[
 class _HelperDispatcher(CPUDispatcher):
     """Compiles a helper once per signature. register_jitable does so for each caller's flags."""
 
-    def get_call_template(
+    def get_call_template(  # type: ignore[override]
         self, args: Sequence[numba.types.Type], kws: Mapping[str, numba.types.Type]
     ) -> tuple[object, ...]:
         """Replace literal types, so that a constant argument causes no further compilation."""
         positional_types = tuple(map(numba.types.unliteral, args))
-        keyword_types = {name: numba.types.unliteral(value) for name, value in kws.items()}
+        keyword_types = {name: numba.types.unliteral(value) for name, value in dict(kws).items()}
         return super().get_call_template(positional_types, keyword_types)
 
 

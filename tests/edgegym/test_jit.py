@@ -1,4 +1,7 @@
+import numba
 import pytest
+
+from edgegym import jit
 
 HEADER = "from edgegym.jit import jit\n"
 COMMAND = "from demo.caller import call; print(call(), len(call.stats.cache_hits))"
@@ -31,3 +34,15 @@ def test_corrupt_cache_file_is_recompiled(suffix, content, tmp_path, run_python)
     (path,) = tmp_path.rglob(f"*.{suffix}")
     path.write_bytes(content)
     assert [run_python("-c", COMMAND).strip() for _ in range(2)] == ["7 0", "7 1"]
+
+
+def test_a_helper_is_compiled_once_for_all_callers_and_constants():
+    @jit.inline
+    def add_offset(value, offset):
+        return value + offset
+
+    allocating_kernel = numba.njit(lambda value: add_offset(value, 1))
+    allocation_free_kernel = numba.njit(lambda value: add_offset(value, offset=2), _nrt=False)
+    assert allocating_kernel(10) == 11
+    assert allocation_free_kernel(10) == 12
+    assert add_offset.dispatcher.signatures == [(numba.int64, numba.int64)]
