@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgegym.jit import inline, jit_without_allocation
+from edgegym.jit import inline, jit_without_allocation, read_index
 from edgegym.rng import random_int, random_uniform, splitmix64
 from eua_gym.core import rules
 from eua_gym.core.rules import CLOUD
@@ -73,12 +73,6 @@ class State(NamedTuple):
 
 
 @inline
-def _read_index(indices: np.ndarray, entry: int) -> int:
-    """Return an int32 entry as int64, because Numba compiles a helper for each argument type."""
-    return np.int64(indices[entry])  # type: ignore[return-value]
-
-
-@inline
 def _split_random_bits(bits: int) -> tuple[int, int, int]:
     """Return three random fields of RANDOM_FIELD_BITS bits each."""
     low_field = bits & RANDOM_FIELD_MASK
@@ -101,12 +95,12 @@ def _sample_entry(indptr: np.ndarray, row: int, random_field: int) -> int:
 @inline
 def _sample_covered_user(problem: Problem, server: int, random_field: int) -> int:
     entry = _sample_entry(problem.server_indptr, server, random_field)
-    return _read_index(problem.user_indices, entry)
+    return read_index(problem.user_indices, entry)
 
 
 @inline
 def _sample_covering_server(problem: Problem, user: int, random_field: int) -> int:
-    return _read_index(problem.server_indices, _sample_entry(problem.indptr, user, random_field))
+    return read_index(problem.server_indices, _sample_entry(problem.indptr, user, random_field))
 
 
 @inline
@@ -213,7 +207,7 @@ def _try_user_move(
     relocation_pair = CLOUD
     if not rules.has_capacity(problem.demands, user, problem.capacities, state.load, target):
         offset = _sample_index(state.user_counts[target], ejection_field)
-        ejected_user = _read_index(state.server_user_lists, problem.server_indptr[target] + offset)
+        ejected_user = read_index(state.server_user_lists, problem.server_indptr[target] + offset)
         if not rules.has_capacity_after_swap(
             problem.demands, user, ejected_user, problem.capacities, state.load, target
         ):
@@ -238,7 +232,7 @@ def _close_server(problem: Problem, state: State, server: int) -> float:
     """Send an active server's users to the cloud, and return the gain."""
     gain = 0.0
     while state.user_counts[server] > 0:
-        user = _read_index(state.server_user_lists, problem.server_indptr[server])
+        user = read_index(state.server_user_lists, problem.server_indptr[server])
         gain += _unassign_user(problem, state, user)
     return gain
 
@@ -252,7 +246,7 @@ def _open_server(problem: Problem, state: State, server: int, bits: int) -> floa
     gain = 0.0
     for index in range(2 * entry_count):
         entry = first_entry + (index + rotation) % entry_count
-        user = _read_index(problem.user_indices, entry)
+        user = read_index(problem.user_indices, entry)
         pair = problem.pair_indices[entry]
         source = state.allocation[user]
         is_second_pass = index >= entry_count

@@ -162,6 +162,12 @@ def specialize_kernel(kernel: Kernel, *arguments: object) -> Kernel:
 
 
 @inline
+def read_index(indices: np.ndarray, entry: int) -> int:
+    """Return an int32 entry as int64, because Numba compiles a helper for each argument type."""
+    return np.int64(indices[entry])  # type: ignore[return-value]
+
+
+@inline
 def get_thread_index() -> int:
     """Return 0. The CUDA build of a kernel replaces this with the index in the grid."""
     return 0

@@ -14,7 +14,7 @@ from agents.planning.state import (
     move_user,
     roll_back,
 )
-from edgegym.jit import inline, jit_without_allocation
+from edgegym.jit import inline, jit_without_allocation, read_index
 from eua_gym.core.rules import CLOUD
 
 MIN_STALL = 16
@@ -108,7 +108,7 @@ def return_users(problem: Problem, state: State, users: np.ndarray, max_stall: i
             continue
         move_user(problem, state, user, previous)
         state.move_allowance[0] = 0
-        if repair_overload(problem, state, max_stall, np.int64(NO_CLASS)):
+        if repair_overload(problem, state, max_stall, NO_CLASS):
             commit_attempt(problem, state)
         else:
             roll_back(problem, state, state.attempt_log)
@@ -163,7 +163,7 @@ def preempt_users(problem: Problem, state: State, users: np.ndarray) -> None:
             continue
         target = CLOUD
         for pair in range(problem.indptr[user], problem.indptr[user + 1]):
-            server = np.int64(problem.server_indices[pair])
+            server = read_index(problem.server_indices, pair)
             if not state.is_open[server]:
                 continue
             if has_room(problem, state, user, server):

@@ -12,7 +12,7 @@ import numpy as np
 
 from agents.planning.problem import RESOURCE_BLOCK, Problem
 from agents.planning.state import State, compute_penalty, get_user, sample_index
-from edgegym.jit import inline, jit_without_allocation, simd
+from edgegym.jit import inline, jit_without_allocation, read_index, simd
 from eua_gym.core.rules import CLOUD
 
 NO_USER = -1
@@ -149,7 +149,7 @@ def _find_transfer(
             if state.steps[0] >= end_step:
                 return best
             pair = first_pair + _wrap_index(pair_start + pair_offset, pair_count)
-            target = np.int64(problem.server_indices[pair])
+            target = read_index(problem.server_indices, pair)
             if target == source or not state.is_open[target]:
                 continue
             if is_swap:
@@ -177,7 +177,7 @@ def _find_replacement(
     entry_start = sample_index(state, entry_count)
     for entry_offset in range(min(entry_count, MAX_SCANNED_PAIRS)):
         entry = first_entry + _wrap_index(entry_start + entry_offset, entry_count)
-        partner = np.int64(problem.user_indices[entry])
+        partner = read_index(problem.user_indices, entry)
         if state.allocation[partner] != CLOUD:
             continue
         if state.steps[0] >= end_step:
@@ -222,7 +222,7 @@ def select_target(problem: Problem, state: State, user: int) -> int:
     best_cost = math.inf
     for offset in range(pair_count):
         pair = first_pair + _wrap_index(start + offset, pair_count)
-        server = np.int64(problem.server_indices[pair])
+        server = read_index(problem.server_indices, pair)
         if not state.is_open[server]:
             continue
         fullness = 0.0

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from agents.planning.problem import RESOURCE_BLOCK, Problem
-from edgegym.jit import inline, jit_without_allocation, simd
+from edgegym.jit import inline, jit_without_allocation, read_index, simd
 from edgegym.rng import random_int
 from eua_gym.core import rules
 from eua_gym.core.rules import CLOUD
@@ -126,7 +126,7 @@ def sample_index(state: State, count: int) -> int:
 @inline
 def get_user(problem: Problem, state: State, server: int, position: int) -> int:
     """Return one of the server's users. position is below its user count."""
-    return np.int64(state.user_lists[problem.server_indptr[server] + position])  # type: ignore[return-value]
+    return read_index(state.user_lists, problem.server_indptr[server] + position)
 
 
 @simd
