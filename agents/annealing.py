@@ -42,7 +42,7 @@ NO_USER = -1
 UNMOVED = CLOUD - 1
 
 
-class Problem(NamedTuple):
+class LinearProblem(NamedTuple):
     """A linear objective on an instance. A pair is a user and a server that covers it."""
 
     pair_values: np.ndarray  # (n_pairs,) earned by assigning the pair's user to its server
@@ -93,13 +93,13 @@ def _sample_entry(indptr: np.ndarray, row: int, random_field: int) -> int:
 
 
 @inline
-def _sample_covered_user(problem: Problem, server: int, random_field: int) -> int:
+def _sample_covered_user(problem: LinearProblem, server: int, random_field: int) -> int:
     entry = _sample_entry(problem.server_indptr, server, random_field)
     return read_index(problem.user_indices, entry)
 
 
 @inline
-def _sample_covering_server(problem: Problem, user: int, random_field: int) -> int:
+def _sample_covering_server(problem: LinearProblem, user: int, random_field: int) -> int:
     return read_index(problem.server_indices, _sample_entry(problem.indptr, user, random_field))
 
 
@@ -119,7 +119,7 @@ def _clear_move_log(state: State) -> None:
 
 
 @inline
-def _unassign_user(problem: Problem, state: State, user: int) -> float:
+def _unassign_user(problem: LinearProblem, state: State, user: int) -> float:
     """Send the user to the cloud, and return the gain."""
     server = state.allocation[user]
     pair = state.pairs[user]
@@ -137,7 +137,7 @@ def _unassign_user(problem: Problem, state: State, user: int) -> float:
 
 
 @inline
-def _assign_user(problem: Problem, state: State, user: int, pair: int) -> float:
+def _assign_user(problem: LinearProblem, state: State, user: int, pair: int) -> float:
     """Assign a user in the cloud to the pair's server, and return the gain."""
     if pair == CLOUD:
         return 0.0
@@ -153,7 +153,7 @@ def _assign_user(problem: Problem, state: State, user: int, pair: int) -> float:
 
 @inline
 def _find_relocation(
-    problem: Problem, state: State, ejected_user: int, user: int, source_saving: float
+    problem: LinearProblem, state: State, ejected_user: int, user: int, source_saving: float
 ) -> tuple[int, float]:
     """Return the best other pair, or CLOUD, of a user that `user` ejects, and its value.
 
@@ -185,7 +185,7 @@ def _find_relocation(
 
 @inline
 def _try_user_move(
-    problem: Problem, state: State, user: int, temperature: float, bits: int
+    problem: LinearProblem, state: State, user: int, temperature: float, bits: int
 ) -> float:
     """Move the user to a random server if the Metropolis rule accepts it. Return the gain."""
     pair_field, ejection_field, threshold_field = _split_random_bits(bits)
@@ -228,7 +228,7 @@ def _try_user_move(
 
 
 @inline
-def _close_server(problem: Problem, state: State, server: int) -> float:
+def _close_server(problem: LinearProblem, state: State, server: int) -> float:
     """Send an active server's users to the cloud, and return the gain."""
     gain = 0.0
     while state.user_counts[server] > 0:
@@ -238,7 +238,7 @@ def _close_server(problem: Problem, state: State, server: int) -> float:
 
 
 @inline
-def _open_server(problem: Problem, state: State, server: int, bits: int) -> float:
+def _open_server(problem: LinearProblem, state: State, server: int, bits: int) -> float:
     """Fill an idle server in two passes: unserved users, then any others. Return the gain."""
     first_entry = problem.server_indptr[server]
     entry_count = problem.server_indptr[server + 1] - first_entry
@@ -261,7 +261,7 @@ def _open_server(problem: Problem, state: State, server: int, bits: int) -> floa
 
 
 @inline
-def _start_server_move(problem: Problem, state: State, key: int) -> tuple[int, int, float]:
+def _start_server_move(problem: LinearProblem, state: State, key: int) -> tuple[int, int, float]:
     """Close a server, open one, or exchange an active one for an idle neighbor.
 
     Return the two toggled servers, which are equal unless it is an exchange, and the gain. They are
@@ -290,7 +290,9 @@ def _start_server_move(problem: Problem, state: State, key: int) -> tuple[int, i
 
 
 @inline
-def _sample_repair_user(problem: Problem, server: int, move_key: int, repair_step: int) -> int:
+def _sample_repair_user(
+    problem: LinearProblem, server: int, move_key: int, repair_step: int
+) -> int:
     """Return a user that the toggled server covers, or one that a neighboring server covers."""
     bits = splitmix64(move_key, repair_step, 0)
     user_field, neighbor_field, neighbor_user_field = _split_random_bits(bits)
@@ -302,7 +304,7 @@ def _sample_repair_user(problem: Problem, server: int, move_key: int, repair_ste
 
 
 @inline
-def _roll_back_server_move(problem: Problem, state: State) -> None:
+def _roll_back_server_move(problem: LinearProblem, state: State) -> None:
     for index in range(state.moved_count[0]):
         _unassign_user(problem, state, state.moved_users[index])
     for index in range(state.moved_count[0]):
@@ -311,7 +313,7 @@ def _roll_back_server_move(problem: Problem, state: State) -> None:
 
 
 @inline
-def _initialize_state(problem: Problem, state: State) -> None:
+def _initialize_state(problem: LinearProblem, state: State) -> None:
     """Derive the other fields of an empty state from state.allocation."""
     for user in range(len(state.allocation)):
         server = state.allocation[user]
@@ -323,7 +325,7 @@ def _initialize_state(problem: Problem, state: State) -> None:
 
 @jit_without_allocation
 def _run_moves(
-    problem: Problem,
+    problem: LinearProblem,
     state: State,
     key: int,
     steps: int,
@@ -377,7 +379,7 @@ def _run_moves(
 
 
 def anneal_allocation(
-    problem: Problem,
+    problem: LinearProblem,
     allocation: np.ndarray,
     *,
     key: int,

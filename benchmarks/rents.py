@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -88,9 +88,9 @@ def evaluate_cities() -> None:
         print_result("  users served below their bound", format_mean(rows.user_gap))
 
 
-def _sample_dense_instance(n_users: int, n_servers: int) -> Instance:
+def _sample_dense_instance(n_users: int, n_servers: int, load: float) -> Instance:
     """Return an instance in which every server covers every user, and no two users are equal."""
-    city = sample_rental_city(n_users, n_servers, 0.2, FIRST_SEED)
+    city = sample_rental_city(n_users, n_servers, load, FIRST_SEED)
     servers = city.servers.copy()
     servers[:, 2] = 1e6
     users = city.users.copy()
@@ -111,7 +111,9 @@ def time_commands() -> None:
         for load in LOADS:
             instance = sample_rental_city(n_users, n_servers, load, FIRST_SEED)
             _print_command(f"{n_users:,} users, {n_servers:,} sites, load {load:.0%}", instance)
-    _print_command("5,000 users that 3,000 sites all cover", _sample_dense_instance(5_000, 3_000))
+    for load in (0.2, 0.9):
+        instance = _sample_dense_instance(5_000, 3_000, load)
+        _print_command(f"5,000 users that 3,000 sites all cover, load {load:.0%}", instance)
     for load in LOADS[1:]:
         instance = sample_rental_city(20_000, 1_400, load, FIRST_SEED)
         label = f"--outages-out: 20,000 users, 1,400 sites, load {load:.0%}"
@@ -145,16 +147,23 @@ def _run_cp_sat(instance: Instance, seconds: float) -> float:
         return float(subprocess.check_output(command))
 
 
+def _print_cp_sat_excess(label: str, instances: Iterable[Instance]) -> None:
+    excesses = []
+    for instance in instances:
+        summary, seconds, _ = _run_command(instance)
+        excesses.append(summary["rent"] / _run_cp_sat(instance, CP_SAT_TIME_FACTOR * seconds) - 1)
+    print_result(label, ", ".join(f"{excess:.1%}" for excess in excesses))
+
+
 def compare_with_cp_sat() -> None:
     """our rent above CP-SAT's with 20 times our command's time; ORTOOLS_PYTHON must have ortools"""
-    for n_users, count_per_load in ((500, 2), (3_000, 1), (10_000, 1)):
-        excesses = []
-        for instance in _iterate_cities(n_users, count_per_load):
-            summary, seconds, _ = _run_command(instance)
-            rent = _run_cp_sat(instance, CP_SAT_TIME_FACTOR * seconds)
-            excesses.append(summary["rent"] / rent - 1)
-        each = ", ".join(f"{excess:.1%}" for excess in excesses)
-        print_result(f"{n_users:,} users", f"{format_mean(excesses)}%; each: {each}")
+    _print_cp_sat_excess("500 users", _iterate_cities(500, count_per_load=2))
+    _print_cp_sat_excess("3,000 users", _iterate_cities(3_000, count_per_load=1))
+
+
+def compare_large_city_with_cp_sat() -> None:
+    """the same for one city of 10,000 users at a load of 60%"""
+    _print_cp_sat_excess("10,000 users", [sample_rental_city(10_000, 200, 0.6, FIRST_SEED)])
 
 
 def _count_bins(path: Path, server_count: int) -> int:
@@ -213,5 +222,5 @@ if __name__ == "__main__":
         time_commands,
         evaluate_bin_packing,
         evaluate_outages,
-        optional=(time_million_users, compare_with_cp_sat),
+        optional=(time_million_users, compare_with_cp_sat, compare_large_city_with_cp_sat),
     )

@@ -114,8 +114,11 @@ class AllocationSummary:
         return format_labeled_lines(lines, LABEL_WIDTH)
 
     def _describe_served_users(self) -> str:
-        is_ranked = len(self.priorities) > 1 or self.changes["moves"] is not None
-        scope = "no allocation that follows the priorities" if is_ranked else "no allocation"
+        scope = "no allocation"
+        if len(self.priorities) > 1:
+            scope += " that follows the priorities"
+        elif self.changes["moves"] is not None:
+            scope += " that serves the previous users first"
         return (
             f"{self.served:,} of {self.users:,} users ({self.served / self.users:.1%}); "
             f"{scope} serves more than {self.served_bound:,} (gap {self.served_gap_percent:.1f}%)"
@@ -246,4 +249,4 @@ def _compute_bounds(
     if isinstance(solution, Solution) and solution.rent_bound is not None:
         return round(solution.bound * instance.n_users), solution.rent_bound
     bounds = LPBounds(build_problem(instance), get_default_steps(instance))
-    return bounds.get_user_bound(allocation), bounds.compute_rent_bound(allocation)
+    return bounds.compute_user_bound(allocation), bounds.compute_rent_bound(allocation)

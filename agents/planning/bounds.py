@@ -42,7 +42,7 @@ def round_up_rent(rents: np.ndarray, bound: float) -> float:
     return bound
 
 
-def _compute_user_bound(multipliers: dual.Multipliers) -> int:
+def _count_affordable_users(multipliers: dual.Multipliers) -> int:
     """Return how many of the least valuable users all servers together are worth."""
     least_totals = np.sort(multipliers.user_values).cumsum()
     max_total = multipliers.server_values.sum() * (1 + ROUNDING_MARGIN)
@@ -92,16 +92,16 @@ class LPBounds:
         """No allocation serves more users, whatever their classes."""
         with show_progress("bound on users") as report:
             stages = dual.iterate_user_multipliers(self.problem, self.iterations // 2, report)
-            return min(map(_compute_user_bound, stages))
+            return min(map(_count_affordable_users, stages))
 
-    def get_user_bound(self, allocation: np.ndarray) -> int:
+    def compute_user_bound(self, allocation: np.ndarray) -> int:
         """Return user_bound, without an LP if allocation (n_users,) serves every possible user."""
         served_count = int(np.count_nonzero(allocation != CLOUD))
         return served_count if served_count == self.servable_count else self.user_bound
 
     def derive_inequality(self, allocation: np.ndarray) -> ValueInequality:
         """Return an inequality for serving as many users as allocation (n_users,) does."""
-        rents = self._waive_required_rents(allocation)
+        rents = self._get_optional_rents(allocation)
         if not rents[allocation[allocation != CLOUD]].any():
             return ValueInequality(np.ones(len(rents)), 0.0)
         if self._rent_multipliers is None:  # They also give valid bounds for later allocations.
@@ -113,7 +113,7 @@ class LPBounds:
         rents = self.problem.rents
         bound = math.fsum(rents[self._find_required_servers(allocation)])
         inequality = self.derive_inequality(allocation)
-        bound += _compute_fractional_rent(self._waive_required_rents(allocation), inequality)
+        bound += _compute_fractional_rent(self._get_optional_rents(allocation), inequality)
         return round_up_rent(rents, bound * (1 - ROUNDING_MARGIN))
 
     def _find_required_servers(self, allocation: np.ndarray) -> np.ndarray:
@@ -123,7 +123,8 @@ class LPBounds:
         moved_count = np.count_nonzero(can_stay & (allocation != previous))
         return np.bincount(previous[can_stay], minlength=len(self.problem.rents)) > moved_count
 
-    def _waive_required_rents(self, allocation: np.ndarray) -> np.ndarray:
+    def _get_optional_rents(self, allocation: np.ndarray) -> np.ndarray:
+        """Return the (n_servers,) rents, with 0 for the servers that must stay active."""
         return np.where(self._find_required_servers(allocation), 0, self.problem.rents)
 
     def _solve_rent_lp(self, rents: np.ndarray, allocation: np.ndarray) -> dual.Multipliers:

@@ -36,7 +36,7 @@ class _Bottleneck(NamedTuple):
 
 
 @jit_without_allocation
-def _sum_trapped_demand(
+def _sum_constrained_demand(
     problem: Problem,
     state: State,
     is_congested: np.ndarray,
@@ -60,15 +60,15 @@ def _sum_trapped_demand(
             user = get_user(problem, state, server, position)
             pairs = range(problem.indptr[user], problem.indptr[user + 1])
             state.steps[0] += len(pairs)
-            is_trapped = True
+            is_constrained = True
             for pair in pairs:
                 other = problem.server_indices[pair]
-                is_trapped &= is_congested[other] or not state.is_open[other]
+                is_constrained &= is_congested[other] or not state.is_open[other]
                 if is_congested[other] and not is_visited[other]:
                     is_visited[other] = True
                     queue[tail] = other
                     tail += 1
-            if is_trapped:
+            if is_constrained:
                 for k in range(len(total_demand)):
                     total_demand[k] += problem.demands[user, k]
                     for pair in pairs:
@@ -87,7 +87,7 @@ def _find_bottleneck(problem: Problem, state: State, growth_share: float) -> _Bo
         is_congested[servers] = growths >= growth_share * growths.max()
         queue = np.full(len(servers), servers[growths.argmax()])
         is_visited = np.zeros(n_servers, bool)
-        _sum_trapped_demand(
+        _sum_constrained_demand(
             problem, state, is_congested, is_visited, queue, demand, covered_demands
         )
     state.steps[0] += n_servers

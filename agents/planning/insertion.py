@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from agents.planning.moves import NO_USER, select_target
+from agents.annealing import NO_USER
+from agents.planning.moves import select_target
 from agents.planning.problem import Problem
 from agents.planning.repair import NO_CLASS, repair_overload
 from agents.planning.state import (
@@ -10,7 +11,7 @@ from agents.planning.state import (
     commit_attempt,
     compute_penalty,
     get_user,
-    has_room,
+    has_capacity,
     move_user,
     roll_back,
 )
@@ -30,13 +31,15 @@ def _insert_once(
     users: np.ndarray,
     max_stall: int,
     move_allowance: int,
-    failed_classes: np.ndarray,
+    end_step: int,
 ) -> None:
     """Try each unserved user of users (n_selected,), by a repair of the overload that it causes.
 
-    failed_classes (n_servers,) records the class whose repair failed at a server. Later users of
-    that class, which are larger, are inserted there only if they fit.
+    After a repair fails at a server, the later users of that class, which are larger, are inserted
+    there only if they fit. From end_step on, that applies to every class.
     """
+    cache = state.cache
+    start_step = state.steps[0]
     for user in users:
         if state.allocation[user] != CLOUD:
             continue
@@ -44,7 +47,10 @@ def _insert_once(
         if target == CLOUD:
             continue
         user_class = problem.classes[user]
-        if failed_classes[target] == user_class and not has_room(problem, state, user, target):
+        has_failed = cache.failure_steps[target] > start_step and (
+            cache.failure_classes[target] == user_class or state.steps[0] >= end_step
+        )
+        if has_failed and not has_capacity(problem, state.excess, user, target):
             continue
         move_user(problem, state, user, target)
         state.move_allowance[0] = move_allowance
@@ -56,7 +62,8 @@ def _insert_once(
         else:
             roll_back(problem, state, state.attempt_log)
         if not is_inserted:
-            failed_classes[target] = user_class
+            cache.failure_steps[target] = state.steps[0]
+            cache.failure_classes[target] = user_class
 
 
 def count_unserved(state: State, users: np.ndarray) -> int:
@@ -88,8 +95,7 @@ def insert_users(
     passes_without_gain = 0
     unserved_count = count_unserved(state, users)
     while unserved_count > min_unserved_count and passes_without_gain < MAX_PASSES_WITHOUT_GAIN:
-        failed_classes = np.full(len(problem.rents), NO_CLASS)
-        _insert_once(problem, state, users, max_stall, move_allowance, failed_classes)
+        _insert_once(problem, state, users, max_stall, move_allowance, end_step)
         state.steps[0] += STEPS_PER_PASS + len(users)
         if state.steps[0] >= end_step:
             return
@@ -115,19 +121,22 @@ def return_users(problem: Problem, state: State, users: np.ndarray, max_stall: i
 
 
 @inline
-def _fits_without_lower_classes(problem: Problem, state: State, user: int, server: int) -> bool:
+def _fits_without_lower_classes(
+    problem: Problem, state: State, user: int, server: int, start_step: int
+) -> bool:
+    """The load that is protected only grows in the call of preempt_users from start_step on."""
+    protected_excess = state.cache.protected_excess
+    is_cached = state.cache.protected_steps[server] >= start_step
+    if is_cached and not has_capacity(problem, protected_excess, user, server):
+        return False
+    state.cache.protected_steps[server] = start_step
     for k in range(problem.demands.shape[1]):
-        excess = state.excess[server, k] + problem.demands[user, k]
-        if excess <= 0:
-            continue
-        if problem.classes[user] == 0:
-            return False
+        protected_excess[server, k] = state.excess[server, k]
         for position in range(state.user_counts[server]):
             other = get_user(problem, state, server, position)
-            excess -= problem.demands[other, k] * (problem.classes[other] < problem.classes[user])
-        if excess > 0:
-            return False
-    return True
+            if problem.classes[other] < problem.classes[user]:
+                protected_excess[server, k] -= problem.demands[other, k]
+    return has_capacity(problem, protected_excess, user, server)
 
 
 @inline
@@ -156,8 +165,10 @@ def _select_evicted_user(problem: Problem, state: State, server: int, min_kept_c
 def preempt_users(problem: Problem, state: State, users: np.ndarray) -> None:
     """Serve each of users (n_selected,) that fits on an open server without its lower classes.
 
-    If users are all users in the order of sort_users, no such user remains.
+    users must be in descending order of class. If they are all users, no such user remains.
     """
+    state.steps[0] += 1
+    start_step = state.steps[0]
     for user in users:
         if state.allocation[user] != CLOUD:
             continue
@@ -166,10 +177,12 @@ def preempt_users(problem: Problem, state: State, users: np.ndarray) -> None:
             server = read_index(problem.server_indices, pair)
             if not state.is_open[server]:
                 continue
-            if has_room(problem, state, user, server):
+            if has_capacity(problem, state.excess, user, server):
                 target = server
                 break
-            if target == CLOUD and _fits_without_lower_classes(problem, state, user, server):
+            if target == CLOUD and _fits_without_lower_classes(
+                problem, state, user, server, start_step
+            ):
                 target = server
         if target == CLOUD:
             continue

@@ -10,20 +10,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from agents.annealing import NO_USER
 from agents.planning.problem import RESOURCE_BLOCK, Problem
 from agents.planning.state import State, compute_penalty, get_user, sample_index
 from edgegym.jit import inline, jit_without_allocation, read_index, simd
 from eua_gym.core.rules import CLOUD
 
-NO_USER = -1
 # The most moves of each kind that one search evaluates.
 MAX_SHIFTS = 32
 MAX_SWAPS = 256
 MAX_SWAPS_PER_PAIR = 12
 MAX_REPLACEMENTS = 128
-MAX_SCANNED_PAIRS = 64  # In the search for unserved users, or for a server with room.
+MAX_SCANNED_PAIRS = 64  # In the search for unserved users, or for a server with capacity.
 MIN_RELATIVE_RELIEF = 1e-9  # A smaller one may be a rounding error.
-# Among servers with room, an active one is preferred, and then the one that stays emptiest.
+# Among servers with capacity, an active one is preferred, and then the one that stays emptiest.
 IDLE_COST = 1e-7
 FULLNESS_COST = 1e-9
 
@@ -237,7 +237,7 @@ def select_target(problem: Problem, state: State, user: int) -> int:
             best_server = server
             best_cost = cost
         state.steps[0] += 1
-        has_found_room = best_cost <= IDLE_COST + FULLNESS_COST
-        if has_found_room and state.steps[0] >= end_step:
+        has_found_capacity = best_cost <= IDLE_COST + FULLNESS_COST
+        if has_found_capacity and state.steps[0] >= end_step:
             break
     return best_server

@@ -6,10 +6,10 @@ import numpy as np
 
 from agents.planning.bounds import LPBounds
 from agents.planning.problem import Problem, build_problem, compute_priority_levels
-from agents.planning.ranking import compute_rent
+from agents.planning.ranking import rank_allocation
 from agents.planning.renting import RentSearch
 from agents.planning.serving import UserSearch
-from agents.planning.state import create_state
+from agents.planning.state import State, create_state
 from agents.seeds import make_rng_from_data
 from edgegym.progress import show_progress
 from eua_gym.core import rules
@@ -17,7 +17,7 @@ from eua_gym.core.instance import Instance
 from eua_gym.core.rules import CLOUD
 
 STEPS_PER_USER = 20_000
-MIN_DEFAULT_STEPS = 40_000_000
+MIN_DEFAULT_STEPS = 30_000_000
 MAX_DEFAULT_STEPS = 1_000_000_000
 
 
@@ -56,7 +56,8 @@ class Planner:
         """Return an allocation (n_users,) with the most users and the fewest moves found."""
         search = UserSearch(self.problem, self.steps, self._rng)
         if self._was_served.any():
-            return search.serve_users_with_few_moves(self._count_users_worth_moves).allocation
+            state = search.serve_users_with_few_moves(self._was_served, self._count_admissions)
+            return state.allocation
         return search.serve_users(lambda: self.bounds.user_bound).allocation
 
     def lower_rent(self, allocation: np.ndarray) -> np.ndarray:
@@ -69,37 +70,42 @@ class Planner:
             search.lower_rent(
                 self.bounds.derive_inequality(state.allocation),
                 self.steps,
-                is_optimal=lambda: compute_rent(problem, state.allocation) <= rent_bound,
+                is_optimal=lambda: problem.rents @ (state.user_counts > 0) <= rent_bound,
                 report_progress=report_progress,
             )
-        return self.reach_local_optimum(state.allocation)
+        return self.reach_local_optimum(self._apply_rules(state))
 
     def reach_local_optimum(self, allocation: np.ndarray) -> np.ndarray:
         """Improve allocation (n_users,) until no server can be closed and no user be added."""
         problem = self.problem
         state = create_state(problem, allocation, self._rng)
         RentSearch(problem, state, self._rng).reach_local_optimum()
-        # The search's running sums of load drift, so the result is checked from zero.
-        checked, _, _ = rules.apply_actions(problem.demands, problem.capacities, state.allocation)
-        return checked
+        improved = self._apply_rules(state)
+        # The state's tolerance is tighter than the rules', so it may have omitted a user that fits.
+        is_worse = rank_allocation(problem, improved) < rank_allocation(problem, allocation)
+        return allocation if is_worse else improved
+
+    def _apply_rules(self, state: State) -> np.ndarray:
+        """Return the allocation (n_users,) checked from zero, as the state's sums of load drift."""
+        problem = self.problem
+        allocation, _, _ = rules.apply_actions(
+            problem.demands, problem.capacities, state.allocation
+        )
+        return allocation
 
     @cached_property
     def _is_served_without_previous(self) -> np.ndarray:
         planner = Planner(self.instance, None, steps=self.steps, seed=self.seed)
         return planner.serve_users() != CLOUD
 
-    def _count_users_worth_moves(self, users: np.ndarray, allocation: np.ndarray) -> int:
-        """Return how many unserved ones of users (n_selected,) justify moving other users.
+    def _count_admissions(self, new_users: np.ndarray, allocation: np.ndarray) -> int:
+        """Return how many of new_users (n_selected,) justify moves in allocation (n_users,).
 
-        All that were served do. New ones do only up to the number that a run without previous
-        serves of their priority, so that an unchanged input moves nobody.
+        The limit is the number that a run without previous serves of each priority. So that run's
+        result, with an unchanged input, moves nobody.
         """
-        unserved_users = users[allocation[users] == CLOUD]
-        was_served = self._was_served[unserved_users]
-        if was_served.all():
-            return len(unserved_users)
         levels = compute_priority_levels(self.instance)
         differences = self._is_served_without_previous.astype(int) - (allocation != CLOUD)
         deficits = np.bincount(levels, weights=differences).clip(min=0)
-        new_counts = np.bincount(levels[unserved_users[~was_served]], minlength=len(deficits))
-        return int(was_served.sum() + np.minimum(deficits, new_counts).sum())
+        new_counts = np.bincount(levels[new_users], minlength=len(deficits))
+        return int(np.minimum(deficits, new_counts).sum())

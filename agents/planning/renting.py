@@ -9,11 +9,12 @@ from collections.abc import Callable
 
 import numpy as np
 
+from agents.annealing import NO_USER
 from agents.planning.bounds import ValueInequality
 from agents.planning.covering import MAX_CUTS, CoveringProblem
 from agents.planning.cuts import derive_capacity_cut, derive_coverage_cut, derive_value_cut
 from agents.planning.insertion import preempt_users
-from agents.planning.moves import NO_USER, select_target
+from agents.planning.moves import select_target
 from agents.planning.problem import Problem, sort_users
 from agents.planning.repair import NO_CLASS, repair_overload
 from agents.planning.state import State, commit_attempt, get_user, move_user, roll_back

@@ -5,7 +5,8 @@ overload, the server's weights rise until one does, as a price does in an auctio
 moves on until it reaches spare capacity, and the work depends only on the region that it visits.
 """
 
-from agents.planning.moves import NO_USER, find_move
+from agents.annealing import NO_USER
+from agents.planning.moves import find_move
 from agents.planning.problem import Problem
 from agents.planning.state import (
     State,
@@ -62,6 +63,7 @@ def _try_drop_user(problem: Problem, state: State, server: int, user_class: int)
     demands = problem.demands
     best_user = NO_USER
     best_size = -1.0
+    state.steps[0] += state.user_counts[server]
     for position in range(state.user_counts[server]):
         user = get_user(problem, state, server, position)
         penalty = compute_penalty(state.weights, state.excess, server, demands, user, -1.0)

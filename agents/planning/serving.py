@@ -14,16 +14,19 @@ from agents.planning.insertion import (
     return_users,
 )
 from agents.planning.problem import Problem, sort_users
-from agents.planning.ranking import count_kept_users
+from agents.planning.ranking import count_kept_users, rank_allocation
 from agents.planning.state import UNLIMITED_MOVES, State, create_state
 from eua_gym.core.rules import CLOUD
 
-MAX_GROUPS = 6  # With more classes than this, adjacent ones share their passes.
+MAX_GROUPS = 16  # With more classes than this, adjacent ones share their passes.
+# Usually the users of few groups cannot all be served, and only those groups use their steps.
+MAX_BUDGET_PARTS = 4
 # Shares of a group's steps.
 FIRST_INSERTION_SHARE = 0.05
 LAST_INSERTION_SHARE = 0.2
 ANNEALING_SHARE = 0.1  # An annealing step takes about five times as long as the others.
 MAX_ANNEALING_STEPS = 12_000_000
+PAIRS_PER_ANNEALING_STEP = 32  # A step scans a user's pairs, so with more it counts as several.
 
 # In annealing, each class is worth this much more than the next. No temperature lets it be lost.
 CLASS_VALUE = 10.0
@@ -55,8 +58,7 @@ class UserSearch:
         self.rng = rng
         self.users = sort_users(problem)
         self.groups = _split_into_groups(problem, self.users) if len(self.users) else []
-        # Usually the users of few groups cannot all be served, and only those use their steps.
-        self.group_steps = steps // (max(len(self.groups), 2) - 1)
+        self.group_steps = steps // min(max(len(self.groups) - 1, 1), MAX_BUDGET_PARTS)
         self.state = create_state(problem, np.full(len(problem.demands), CLOUD), rng)
 
     def serve_users(self, get_user_bound: Callable[[], int]) -> State:
@@ -76,33 +78,45 @@ class UserSearch:
         return self.state
 
     def serve_users_with_few_moves(
-        self, count_required: Callable[[np.ndarray, np.ndarray], int]
+        self, was_served: np.ndarray, count_admissions: Callable[[np.ndarray, np.ndarray], int]
     ) -> State:
         """Return the result for a problem with previous servers.
 
-        count_required(users, allocation) returns how many more of a group's users justify moves.
+        Args:
+            was_served: (n_users,) the users that had a server. Serving them justifies any moves.
+            count_admissions: From new, unserved users and the allocation, returns how many of them
+                justify moves.
         """
         for group in self.groups:
-            return_users(self.problem, self.state, group, MIN_STALL)
-            self._insert_users(group, 0, FIRST_INSERTION_SHARE)
-            if unserved_count := count_unserved(self.state, group):
-                required_count = count_required(group, self.state.allocation)
-                self._insert_by_moving(group, unserved_count - required_count)
+            self._restore_service(group[was_served[group]])
+            new_users = group[~was_served[group]]
+            self._insert_users(new_users, 0, FIRST_INSERTION_SHARE)
+            allocation = self.state.allocation
+            if len(unserved_users := new_users[allocation[new_users] == CLOUD]):
+                admission_count = count_admissions(unserved_users, allocation)
+                self._insert_by_moving(new_users, len(unserved_users) - admission_count)
+
+        was_unserved = self.state.allocation == CLOUD
         preempt_users(self.problem, self.state, self.users)
+        is_evicted = was_served & ~was_unserved & (self.state.allocation == CLOUD)
+        self._restore_service(self.users[is_evicted[self.users]])
         self._reduce_moves()
         return self.state
+
+    def _restore_service(self, users: np.ndarray) -> None:
+        """Serve users (n_selected,) that were served before, on the same servers if possible."""
+        return_users(self.problem, self.state, users, MIN_STALL)
+        self._insert_users(users, 0, FIRST_INSERTION_SHARE)
+        self._insert_by_moving(users, max_unserved_count=0)
 
     def _insert_by_moving(self, group: np.ndarray, max_unserved_count: int) -> None:
         """Permit more and more moves, until few enough of group (n_selected,) are unserved."""
         for allowance in MOVE_ALLOWANCES:
             self._insert_users(group, allowance, FIRST_INSERTION_SHARE, max_unserved_count)
         for stay_bonus in SERVING_STAY_BONUSES:
-            unserved_count = count_unserved(self.state, group)
-            if unserved_count <= max_unserved_count:
+            if count_unserved(self.state, group) <= max_unserved_count:
                 return
-            state = self._anneal(group, stay_bonus)
-            if count_unserved(state, group) < unserved_count:
-                self.state = state
+            self._keep_if_better(self._anneal(group, stay_bonus))
         self._insert_users(group, UNLIMITED_MOVES, LAST_INSERTION_SHARE, max_unserved_count)
 
     def _reduce_moves(self) -> None:
@@ -111,10 +125,13 @@ class UserSearch:
         kept_count = count_kept_users(problem, self.state.allocation)
         if kept_count == np.count_nonzero(problem.previous != CLOUD):
             return
-        state = self._anneal(self.users, FINAL_STAY_BONUS)
-        if count_kept_users(problem, state.allocation) > kept_count:
+        self._keep_if_better(self._anneal(self.users, FINAL_STAY_BONUS))
+        return_users(problem, self.state, self._list_served_users(), MAX_STALL)
+
+    def _keep_if_better(self, state: State) -> None:
+        new_rank = rank_allocation(self.problem, state.allocation)
+        if new_rank > rank_allocation(self.problem, self.state.allocation):
             self.state = state
-            return_users(problem, state, self._list_served_users(), MAX_STALL)
 
     def _list_served_users(self) -> np.ndarray:
         return self.users[self.state.allocation[self.users] != CLOUD]
@@ -145,7 +162,7 @@ class UserSearch:
             pair_values[problem.previous.repeat(pair_counts) == problem.server_indices] += (
                 stay_bonus
             )
-        linear_problem = annealing.Problem(
+        linear_problem = annealing.LinearProblem(
             pair_values=pair_values,
             server_costs=np.zeros(len(problem.rents)),
             demands=problem.demands,
@@ -157,6 +174,7 @@ class UserSearch:
             pair_indices=np.empty(0, np.int64),  # Only server moves read it.
         )
         steps = min(int(ANNEALING_SHARE * self.group_steps), MAX_ANNEALING_STEPS)
+        steps //= 1 + len(pair_values) // (PAIRS_PER_ANNEALING_STEP * len(self.users))
         allocation = self.state.allocation
         for temperature in TEMPERATURES:
             allocation = annealing.anneal_allocation(

@@ -1,6 +1,6 @@
 """An allocation that may overload servers, and the transactions that change it.
 
-An attempt changes the allocation freely, and ends with commit_attempt or roll_back_attempt.
+An attempt changes the allocation freely, and ends with commit_attempt or roll_back.
 Between attempts no server is overloaded.
 """
 
@@ -33,6 +33,15 @@ class UndoLog(NamedTuple):
     servers: np.ndarray  # (n_users,) their servers before that
 
 
+class ServerCache(NamedTuple):
+    """Results per server. An entry is stale if its step precedes the current kernel call."""
+
+    failure_steps: np.ndarray  # (n_servers,) when an insertion last failed
+    failure_classes: np.ndarray  # (n_servers,) the class of that user
+    protected_steps: np.ndarray  # (n_servers,) when protected_excess was computed
+    protected_excess: np.ndarray  # (n_servers, R) the excess without the users that may be evicted
+
+
 class State(NamedTuple):
     allocation: np.ndarray  # (n_users,) a server, or CLOUD
     excess: np.ndarray  # (n_servers, R) load minus capacity
@@ -45,6 +54,7 @@ class State(NamedTuple):
     reweighted: IndexSet  # The servers whose weights differ from Problem.inverse_units.
     attempt_log: UndoLog
     commit_log: UndoLog  # The committed changes since the start, or its last roll_back.
+    cache: ServerCache
     move_allowance: np.ndarray  # (1,) how many more users may leave their previous server
     # (1,) the work so far, in evaluated moves. It is also the counter of the random numbers.
     steps: np.ndarray
@@ -75,6 +85,12 @@ def create_state(problem: Problem, allocation: np.ndarray, rng: np.random.Genera
         reweighted=_create_index_set(n_servers),
         attempt_log=_create_log(n_users),
         commit_log=_create_log(n_users),
+        cache=ServerCache(
+            failure_steps=np.full(n_servers, ABSENT),
+            failure_classes=np.empty(n_servers, np.int64),
+            protected_steps=np.full(n_servers, ABSENT),
+            protected_excess=np.empty(problem.capacities.shape),
+        ),
         move_allowance=np.zeros(1, np.int64),
         steps=np.zeros(1, np.int64),
         key=rng.integers(2**62, size=1),
@@ -154,10 +170,11 @@ def compute_penalty(
 
 
 @inline
-def has_room(problem: Problem, state: State, user: int, server: int) -> bool:
+def has_capacity(problem: Problem, excess: np.ndarray, user: int, server: int) -> bool:
+    """Return whether the user fits on the server, by excess (n_servers, R)."""
     fits = True
-    for k in range(state.excess.shape[1]):
-        fits &= state.excess[server, k] + problem.demands[user, k] <= 0
+    for k in range(excess.shape[1]):
+        fits &= excess[server, k] + problem.demands[user, k] <= 0
     return fits
 
 
@@ -228,6 +245,6 @@ def _assign_users_that_fit(problem: Problem, state: State, allocation: np.ndarra
     """Make allocation (n_users,) the start of both logs."""
     for user in range(len(allocation)):
         server = allocation[user]
-        if server != CLOUD and has_room(problem, state, user, server):
+        if server != CLOUD and has_capacity(problem, state.excess, user, server):
             move_user(problem, state, user, server)
     _end_attempt(problem, state)

@@ -55,12 +55,16 @@ class LexicographicSolver:
         if self.get_bounds().proved:
             return
         model = self._build_model(seconds, node_limit)
-        for user_class in reversed(range(len(self.class_bounds))):
-            if model.budget.get_remaining_seconds() > 0 and self._get_user_gaps()[user_class] > 0:
-                bound = self._update_best(*model.maximize_users(self.best, user_class))
-                self.class_bounds[user_class] = min(bound, self.class_bounds[user_class])
+        user_class = len(self.class_bounds)
+        while model.budget.get_remaining_seconds() > 0:
+            unproved_classes = np.flatnonzero(self._get_user_gaps()[:user_class])
+            if len(unproved_classes) == 0:
+                break
+            user_class = int(unproved_classes[-1])
+            bound = self._update_best(*model.maximize_users(self.best, user_class))
+            self.class_bounds[user_class] = min(bound, self.class_bounds[user_class])
         if self._has_avoidable_moves():
-            self._solve_moves(model)
+            self._maximize_kept_users(model)
         # A lower rent may permit a finer unit, with which the solver is more exact.
         unit = np.inf
         while not self._is_rent_proved() and self._get_rent_unit() < unit / 2:
@@ -71,14 +75,14 @@ class LexicographicSolver:
     def minimize_moves(self, seconds: float, node_limit: int) -> None:
         """Solve only the level of the moves, with the arguments of solve."""
         if self._has_avoidable_moves():
-            self._solve_moves(self._build_model(seconds, node_limit))
+            self._maximize_kept_users(self._build_model(seconds, node_limit))
 
     def get_bounds(self) -> Bounds:
         served_count = int(np.count_nonzero(self.best != CLOUD))
         are_users_proved = not self._get_user_gaps().any()
         user_bound = served_count
         if not are_users_proved:
-            user_bound = self.lp_bounds.get_user_bound(self.best)
+            user_bound = self.lp_bounds.user_bound
             if len(self.class_bounds) == 1:
                 user_bound = min(user_bound, int(self.class_bounds[0]))
         return Bounds(
@@ -98,7 +102,7 @@ class LexicographicSolver:
             self.best = allocation
         return bound + SOLVER_ERROR
 
-    def _solve_moves(self, model: LevelModel) -> None:
+    def _maximize_kept_users(self, model: LevelModel) -> None:
         bound = self._update_best(*model.maximize_kept_users(self.best))
         self.kept_bound = int(min(bound, self.kept_bound))
 

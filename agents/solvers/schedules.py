@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from agents.annealing import Problem, anneal_allocation
+from agents.annealing import LinearProblem, anneal_allocation
 from edgegym.progress import show_progress
 from eua_gym.core.coverage import transpose_coverage
 from eua_gym.core.instance import Instance
@@ -112,7 +112,7 @@ def run_annealing(
         for progress, round_steps in rounds:
             pair_values, server_costs = objective.linearize(current)
             unit = float(abs(pair_values).mean() or server_costs.mean() or 1)
-            problem = Problem(
+            problem = LinearProblem(
                 pair_values=pair_values / unit,
                 server_costs=server_costs / unit,
                 demands=demands,

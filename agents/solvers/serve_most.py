@@ -12,6 +12,7 @@ from agents.solvers.objective_option import ObjectiveSolver
 from agents.solvers.solution import Solution, build_lexicographic_solution
 from edgegym.validation import check_count
 from eua_gym.core.instance import Instance
+from eua_gym.io.previous import REMOVED_SERVER
 
 # The largest numbers of covering pairs for which MILPs solve every level, or only the moves.
 MAX_MILP_PAIRS = 300
@@ -37,7 +38,7 @@ class ServeMostAgent(ObjectiveSolver):
 
     Args:
         steps: The budget of the search, in evaluated moves. The default is 20,000 per user, from
-            4 × 10⁷ to 10⁹.
+            3 × 10⁷ to 10⁹.
         seed: Seeds the moves.
     """
 
@@ -89,6 +90,9 @@ class ServeMostAgent(ObjectiveSolver):
 def _validate_previous(instance: Instance, previous: ArrayLike) -> np.ndarray:
     servers = np.asarray(previous)
     is_index_vector = servers.shape == (instance.n_users,) and servers.dtype.kind == "i"
-    if not is_index_vector or servers.max() >= instance.n_servers:
-        raise ValueError(f"previous must be {instance.n_users} server indices, negative for none")
+    if not is_index_vector or servers.min() < REMOVED_SERVER or servers.max() >= instance.n_servers:
+        raise ValueError(
+            f"previous must be {instance.n_users} server indices, with -1 for none and -2 for a "
+            "removed server"
+        )
     return servers

@@ -230,10 +230,10 @@ def test_previous_user_yields_only_to_a_higher_priority(
 
 
 def test_summary_counts_each_kind_of_change(allocate, tmp_path, capsys):
-    previous = "user,server\nkept,A\nmoved,B\nhomeless,removed\ndropped,C\ngone,A\n"
+    previous = "user,server\nkept,A\nmoved,B\ndisplaced,removed\ndropped,C\ngone,A\n"
     (tmp_path / "previous.csv").write_text(previous)
     servers = "id,x,y,cpu,status\nA,0,0,4,up\nB,0,0,4,down\nC,900,0,4,down"
-    users = "id,x,y,cpu\nkept,0,0,1\nmoved,0,0,1\nhomeless,0,0,1\ndropped,900,0,1\nnew,0,0,1"
+    users = "id,x,y,cpu\nkept,0,0,1\nmoved,0,0,1\ndisplaced,0,0,1\ndropped,900,0,1\nnew,0,0,1"
     summary = allocate(servers, users, "--previous previous.csv")
     assert [summary[key] for key in CHANGE_KEYS] == [1, 2, 1, 1, 1, 1]
     command = (

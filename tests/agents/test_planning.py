@@ -20,7 +20,7 @@ pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 STEPS = 2_000_000
 
 
-def place_together(demands, capacities, costs=None, **limits):
+def create_colocated_instance(demands, capacities, costs=None, **limits):
     """Return an instance with one resource, in which every server covers every user."""
     users = [[0, 0, demand] for demand in demands]
     return Instance(users, [[0, 0, 1, capacity] for capacity in capacities], costs, **limits)
@@ -50,6 +50,10 @@ def check_solution(instance, previous, solution):
     assert is_optimal or not solution.proved
     assert round(solution.bound * instance.n_users) >= sum(best_levels[:-1])
     assert levels != best_levels or solution.rent_bound <= float(least_rent)
+    if levels == best_levels:  # A solution clamps its bounds, which would hide a false one.
+        bounds = LPBounds(build_problem(instance, previous), STEPS // 100)
+        assert bounds.user_bound >= sum(best_levels[:-1])
+        assert bounds.compute_rent_bound(solution.allocation) <= float(least_rent)
     return is_optimal
 
 
@@ -97,7 +101,9 @@ def test_agents_follow_every_limit(name):
 def test_cost_outlier_does_not_hide_the_other_costs(name, first_cost, is_required):
     # The three users need 10. Of the sites for 33, 30, 11, 29 and 14, the last three offer it.
     demands = [4, 3, 3, *([50] if is_required else [])]
-    instance = place_together(demands, [50, 4, 6, 3, 4, 3], [first_cost, 33, 30, 11, 29, 14])
+    instance = create_colocated_instance(
+        demands, [50, 4, 6, 3, 4, 3], [first_cost, 33, 30, 11, 29, 14]
+    )
     solution = agents.load(name).solve(instance)
     expected = 54 + first_cost * is_required
     assert oracle.compute_rent(instance, solution.allocation) == expected
@@ -186,6 +192,23 @@ def test_previous_users_keep_service_and_unchanged_input_moves_nobody(level_coun
     assert np.count_nonzero(allocation[600:] != CLOUD) > 0
 
 
+@pytest.mark.parametrize("level_count", [4, 20, 21, 400])
+def test_displaced_user_precedes_a_new_one_among_many_priorities(level_count):
+    # Server 0 is the displaced user's only one, and server 1 the new user's. The first has both.
+    servers = [[0, 0, 60, 1], [100, 0, 60, 1], [900, 0, 60, 400]]
+    users = [[50, 0, 1], [0, 0, 1], [100, 0, 1], *[[900, 0, 1]] * 400]
+    priorities = [0.5, 0.5, 0.5, *np.arange(400) % level_count]
+    instance = Instance(users, servers, priorities=priorities)
+    previous = np.array([0, -2, *[CLOUD] * 401])
+    planner = Planner(instance, previous, steps=STEPS, seed=0)
+    assert planner.find_allocation()[:3].tolist() == [1, 0, CLOUD]
+
+
+def test_user_within_the_rules_tolerance_keeps_service():
+    instance = create_colocated_instance([0.8, 1e10], [1e10])
+    assert agents.load("serve-most").solve(instance, [0, 0]).allocation.tolist() == [0, 0]
+
+
 def test_outages_of_a_hand_worked_allocation():
     # The servers are at x = 0, 100, 200 and 900. Each covers 60 m and holds two users.
     servers = [[x, 0, 60, 2] for x in (0, 100, 200, 900)]
@@ -199,7 +222,7 @@ def test_outages_of_a_hand_worked_allocation():
 
 @pytest.mark.parametrize(("priority", "lost_count"), [(0, 1), (1, 2)])
 def test_outage_evicts_only_for_a_higher_priority(priority, lost_count):
-    instance = place_together([2, 1, 1], [2, 2], priorities=[priority, 0, 0])
+    instance = create_colocated_instance([2, 1, 1], [2, 2], priorities=[priority, 0, 0])
     outages = {outage.server: outage for outage in simulate_outages(instance, [0, 1, 1])}
     assert outages[0].lost_count == lost_count
     assert outages[0].takeovers == ({1: 1} if priority else {})
