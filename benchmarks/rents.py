@@ -204,15 +204,38 @@ def _compare_outages(instance: Instance) -> list[tuple[int, int]]:
     ]
 
 
+def _compare_prioritized_outages(seed: int) -> list[tuple[int, int]]:
+    """The full solve is serve-most with the server down, on the users that were served."""
+    city = sample_rental_city(40, 6, LOADS[seed % len(LOADS)], seed)
+    priorities = make_rng(Stream.TEST, 7, seed).integers(3, size=city.n_users)
+    instance = Instance(city.users, city.servers, city.server_costs, priorities=priorities)
+    agent = agents.load("serve-most")
+    allocation = agent.allocate(instance)
+    is_served = allocation != CLOUD
+    counts = []
+    for outage in simulate_outages(instance, allocation):
+        is_down = np.arange(city.n_servers) == outage.server
+        failed = Instance(
+            city.users[is_served], city.servers, priorities=priorities[is_served], is_down=is_down
+        )
+        repaired = agent.solve(failed, allocation[is_served]).allocation
+        counts.append((outage.lost_count, int((repaired == CLOUD).sum())))
+    return counts
+
+
 def evaluate_outages() -> None:
-    """the users lost in each outage of 30 cities of 100 users, against an exact MILP"""
-    calls = map(joblib.delayed(_compare_outages), _iterate_cities(100, 10))
-    ours, exact = np.concatenate(joblib.Parallel(-1)(calls)).T
-    print_result("equal counts", f"{(ours == exact).sum()} of {len(ours)}")
-    print_result("outages in which users are lost", str((exact > 0).sum()))
-    print_result(
-        "the least and the largest error", f"{(ours - exact).min()}, {(ours - exact).max()}"
-    )
+    """the users lost in each outage of 30 small cities, against a full solve"""
+    cities = _iterate_cities(100, count_per_load=10)
+    seeds = range(FIRST_SEED, FIRST_SEED + 30)
+    for label, calls in (
+        ("100 users", map(joblib.delayed(_compare_outages), cities)),
+        ("40 users of three priorities", map(joblib.delayed(_compare_prioritized_outages), seeds)),
+    ):
+        ours, exact = np.concatenate(joblib.Parallel(-1)(calls)).T
+        print_result(f"{label}: equal counts", f"{(ours == exact).sum()} of {len(ours)}")
+        print_result("  outages in which users are lost", str((exact > 0).sum()))
+        errors = ours - exact
+        print_result("  the least and the largest error", f"{errors.min()}, {errors.max()}")
 
 
 if __name__ == "__main__":

@@ -86,6 +86,8 @@ class AllocationSummary:
             "Cloud": self._describe_unserved_users(),
         }
         scope = "serving as many users"
+        if len(self.priorities) > 1:
+            scope += " of each priority"
         if self.changes["moves"] is not None:
             lines["Previous"] = self._describe_changes()
             scope += " with as few moves"
@@ -125,13 +127,14 @@ class AllocationSummary:
         )
 
     def _describe_priorities(self) -> str:
-        parts = [
-            f"{count['served']:,} of {count['users']:,} at {count['priority']:g}"
-            for count in self.priorities[:MAX_PRINTED_PRIORITIES]
-        ]
-        if len(self.priorities) > len(parts):
-            parts.append(f"{len(self.priorities) - len(parts):,} lower ones are in --json")
-        return "; ".join(parts)
+        if len(self.priorities) <= MAX_PRINTED_PRIORITIES:
+            part = "{served:,} of {users:,} at {priority:g}"
+            return "; ".join(map(part.format_map, self.priorities))
+        text = f"{len(self.priorities):,} levels"
+        short_levels = [count for count in self.priorities if count["served"] < count["users"]]
+        if short_levels:
+            text += f"; the highest with an unserved user is {short_levels[0]['priority']:g}"
+        return text
 
     def _describe_unserved_users(self) -> str:
         total = f"{self.users - self.served:,} users"

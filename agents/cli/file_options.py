@@ -64,5 +64,7 @@ def check_output_path(
     """Raise unless path has one of suffixes and differs from the other files of the command."""
     if any(other is not None and _is_same_file(path, other) for other in other_paths):
         raise ValueError(f"{path} is an input file or another output, and must not be overwritten")
+    if path.is_dir():
+        raise ValueError(f"{flag} must be a file, but {path} is a directory")
     if path.suffix.lower() not in suffixes:
         raise ValueError(f"{flag} must end in {' or '.join(suffixes)}, got {path}")

@@ -20,7 +20,7 @@ from eua_gym.core.rules import CLOUD
 
 MIN_STALL = 16
 MAX_STALL = 128
-MAX_PASSES_WITHOUT_GAIN = 30
+MAX_PASSES_WITHOUT_GAIN = 60
 STEPS_PER_PASS = 2_000  # The interpreter's work, in evaluated moves.
 
 
@@ -35,8 +35,8 @@ def _insert_once(
 ) -> None:
     """Try each unserved user of users (n_selected,), by a repair of the overload that it causes.
 
-    After a repair fails at a server, the later users of that class, which are larger, are inserted
-    there only if they fit. From end_step on, that applies to every class.
+    After a repair fails at a server, the later users of that class are inserted there only if
+    they fit. From end_step on, that applies to every class.
     """
     cache = state.cache
     start_step = state.steps[0]
@@ -71,6 +71,13 @@ def count_unserved(state: State, users: np.ndarray) -> int:
     return int(np.count_nonzero(state.allocation[users] == CLOUD))
 
 
+def _shuffle_unserved_users(problem: Problem, state: State, users: np.ndarray) -> np.ndarray:
+    """Return the unserved ones of users (n_selected,) by descending class, and else at random."""
+    unserved_users = users[state.allocation[users] == CLOUD]
+    keys = np.random.default_rng([state.key[0], state.steps[0]]).random(len(unserved_users))
+    return unserved_users[np.lexsort((keys, -problem.classes[unserved_users]))]
+
+
 def insert_users(
     problem: Problem,
     state: State,
@@ -95,7 +102,10 @@ def insert_users(
     passes_without_gain = 0
     unserved_count = count_unserved(state, users)
     while unserved_count > min_unserved_count and passes_without_gain < MAX_PASSES_WITHOUT_GAIN:
-        _insert_once(problem, state, users, max_stall, move_allowance, end_step)
+        # A pass tries one user per server. The smallest may have no chance where another has.
+        is_shuffled = passes_without_gain % 2 == 1
+        order = _shuffle_unserved_users(problem, state, users) if is_shuffled else users
+        _insert_once(problem, state, order, max_stall, move_allowance, end_step)
         state.steps[0] += STEPS_PER_PASS + len(users)
         if state.steps[0] >= end_step:
             return
@@ -103,6 +113,15 @@ def insert_users(
         unserved_count = count_unserved(state, users)
         passes_without_gain = 0 if unserved_count < earlier_count else passes_without_gain + 1
         max_stall = min(2 * max_stall, MAX_STALL)
+
+
+@jit_without_allocation
+def unassign_users(problem: Problem, state: State, users: np.ndarray) -> None:
+    """Send users (n_selected,) to the cloud."""
+    for user in users:
+        move_user(problem, state, user, CLOUD)
+    commit_attempt(problem, state)
+    state.steps[0] += len(users)
 
 
 @jit_without_allocation

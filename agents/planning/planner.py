@@ -1,6 +1,6 @@
 """Runs the searches in order: the most users, then the fewest moves, then the least rent."""
 
-from functools import cached_property
+from functools import cache
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from eua_gym.core.rules import CLOUD
 STEPS_PER_USER = 20_000
 MIN_DEFAULT_STEPS = 30_000_000
 MAX_DEFAULT_STEPS = 1_000_000_000
+MAX_REPEATED_UPDATES = 5
 
 
 def get_default_steps(instance: Instance) -> int:
@@ -44,6 +45,7 @@ class Planner:
         self.steps = steps
         self.seed = seed
         self._rng = make_rng_from_data(seed, instance.users)
+        self._get_unconstrained_mask = cache(self._compute_unconstrained_mask)
         self._was_served = (
             np.zeros(instance.n_users, bool) if previous is None else previous != CLOUD
         )
@@ -93,8 +95,26 @@ class Planner:
         )
         return allocation
 
-    @cached_property
-    def _is_served_without_previous(self) -> np.ndarray:
+    def reach_fixed_point(self, allocation: np.ndarray) -> np.ndarray:
+        """Update allocation (n_users,) from itself, until that changes nothing.
+
+        A later run from the result, with the same input, then repeats the last of these updates.
+        """
+        for _ in range(MAX_REPEATED_UPDATES):
+            served_count = np.count_nonzero(allocation != CLOUD)
+            is_repeated = np.array_equal(allocation, self.problem.previous)
+            if is_repeated or served_count == self.bounds.servable_count:
+                break
+            planner = Planner(self.instance, allocation, steps=self.steps, seed=self.seed)
+            planner._get_unconstrained_mask = self._get_unconstrained_mask
+            updated = planner.serve_users()
+            if rank_allocation(self.problem, updated) <= rank_allocation(self.problem, allocation):
+                break
+            allocation = self.reach_local_optimum(updated)
+        return allocation
+
+    def _compute_unconstrained_mask(self) -> np.ndarray:
+        """Return the (n_users,) mask of the users that a run without previous serves."""
         planner = Planner(self.instance, None, steps=self.steps, seed=self.seed)
         return planner.serve_users() != CLOUD
 
@@ -105,7 +125,7 @@ class Planner:
         result, with an unchanged input, moves nobody.
         """
         levels = compute_priority_levels(self.instance)
-        differences = self._is_served_without_previous.astype(int) - (allocation != CLOUD)
+        differences = self._get_unconstrained_mask().astype(int) - (allocation != CLOUD)
         deficits = np.bincount(levels, weights=differences).clip(min=0)
         new_counts = np.bincount(levels[new_users], minlength=len(deficits))
         return int(np.minimum(deficits, new_counts).sum())

@@ -13,7 +13,7 @@ from agents.annealing import NO_USER
 from agents.planning.bounds import ValueInequality
 from agents.planning.covering import MAX_CUTS, CoveringProblem
 from agents.planning.cuts import derive_capacity_cut, derive_coverage_cut, derive_value_cut
-from agents.planning.insertion import preempt_users
+from agents.planning.insertion import MIN_STALL, preempt_users, return_users
 from agents.planning.moves import select_target
 from agents.planning.problem import Problem, sort_users
 from agents.planning.repair import NO_CLASS, repair_overload
@@ -103,15 +103,16 @@ class RentSearch:
             report_progress(1 - (end_step - self.state.steps[0]) / steps)
 
     def reach_local_optimum(self) -> None:
-        """Repeat until no server can be closed, and no unserved user fits on any server."""
+        """Repeat until no server can be closed, and no user be added or returned to its server."""
         problem = self.problem
         state = self.state
         users = sort_users(problem)
         while True:
+            allocation = state.allocation.copy()
             state.is_open[:] = True
             preempt_users(problem, state, users)
+            return_users(problem, state, users[state.allocation[users] != CLOUD], MIN_STALL)
             state.is_open[:] = state.user_counts > 0
-            allocation = state.allocation.copy()
             active_servers = np.flatnonzero(state.is_open & ~self._find_servers_with_kept_users())
             most_expensive_first = active_servers[np.argsort(-problem.rents[active_servers])]
             self._close_servers(most_expensive_first, FINAL_CLOSING_STALL)

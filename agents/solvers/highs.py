@@ -13,6 +13,7 @@ import time
 import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, NamedTuple, cast
 
@@ -86,6 +87,9 @@ class _Worker:
 def _stop_process(process: subprocess.Popen[bytes]) -> None:
     process.kill()
     process.wait()
+    for pipe in filter(None, (process.stdin, process.stdout)):
+        with suppress(OSError):  # Closing flushes, and the reader is gone.
+            pipe.close()
 
 
 def start_worker() -> _Worker:

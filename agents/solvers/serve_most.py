@@ -81,6 +81,8 @@ class ServeMostAgent(ObjectiveSolver):
         if solves_moves:
             solver.minimize_moves(MOVE_MILP_SECONDS, NODE_LIMIT)
         solver.best = planner.lower_rent(solver.best)
+        if previous is not None:
+            solver.best = planner.reach_fixed_point(solver.best)
         if is_small:
             solver.solve(MILP_SECONDS, NODE_LIMIT)
             solver.best = planner.reach_local_optimum(solver.best)

@@ -14,6 +14,7 @@ from eua_gym.core.score import score
 
 REASONS = ("no_coverage", "no_capacity", "not_worth_serving")
 NO_COVERAGE, NO_CAPACITY, NOT_WORTH_SERVING = range(len(REASONS))
+SHARE_RESOLUTION = 2.0**-40  # Load shares that differ only by rounding are a tie.
 NOT_APPLICABLE = rules.CLOUD  # In place of an index.
 
 
@@ -101,8 +102,9 @@ def _explain_users(
             distance = rules.compute_squared_distance(
                 servers, server, users[user, 0], users[user, 1]
             )
-            if (share, distance) < best_key:
-                best_key = (share, distance)
+            key = (np.rint(share / SHARE_RESOLUTION), distance)
+            if key < best_key:
+                best_key = key
                 fits = rules.is_within_capacity(share, 1.0)
                 reasons[user] = NOT_WORTH_SERVING if fits else NO_CAPACITY
                 closest_fit_servers[user] = server

@@ -190,7 +190,9 @@ class _MapPainter:
                 label += f" ({outside_count:,} beyond the border)"
             self._add_legend_key(label, marker, color, color)
 
-    def draw_active_sites(self, is_active: np.ndarray, load_percentages: np.ndarray) -> None:
+    def draw_active_sites(
+        self, is_active: np.ndarray, load_percentages: np.ndarray, max_load: float
+    ) -> None:
         """Color the sites in is_active by load_percentages. Both are (n_servers,)."""
         sites = self.geometry.sites[is_active]
         markers = self.axes.scatter(
@@ -208,7 +210,10 @@ class _MapPainter:
             rasterized=len(sites) > MAX_VECTOR_SHAPES,
         )
         label = "site load on its fullest resource (% of capacity)"
-        self.figure.colorbar(markers, label=label, shrink=0.6, aspect=30, pad=0.02)
+        colorbar = self.figure.colorbar(markers, label=label, shrink=0.6, aspect=30, pad=0.02)
+        if max_load < 1:
+            colorbar.ax.axhline(100 * max_load, color="black", linewidth=2)
+            colorbar.set_label(f"{label}; the line is the limit")
         self._add_legend_key(f"active sites: {len(sites):,}", "s", ACTIVE_KEY_COLOR, "black")
 
     def draw_inactive_sites(self, is_idle: np.ndarray, is_down: np.ndarray) -> None:
@@ -247,18 +252,15 @@ def draw_map(
     """Return the map of allocation (n_users,), or raise InfeasibleAllocation."""
     reasons = explain_allocation(instance, allocation).reasons
     _, user_counts, usable_shares = compute_server_loads(instance, allocation)
-    load_percentages = 100 * instance.planning_limits.max_load * usable_shares.max(axis=1)
+    limits = instance.planning_limits
+    load_percentages = 100 * limits.max_load * usable_shares.max(axis=1)
     is_active = user_counts > 0
-    is_down = (
-        np.zeros(instance.n_servers, bool)
-        if instance.planning_limits.is_down is None
-        else instance.planning_limits.is_down
-    )
+    is_down = np.zeros(instance.n_servers, bool) if limits.is_down is None else limits.is_down
 
     painter = _MapPainter(geometry, is_covered=reasons != NO_COVERAGE)
     painter.draw_served_users(allocation)
     painter.draw_unserved_users(reasons)
-    painter.draw_active_sites(is_active, load_percentages)
+    painter.draw_active_sites(is_active, load_percentages, limits.max_load)
     painter.draw_inactive_sites(~is_active & ~is_down, is_down)
     painter.draw_coverage(~is_down)
     title = (

@@ -262,6 +262,7 @@ def test_max_load_and_priorities(agent, allocate):
         ("--agent mcf", "mcf cannot follow the users' priority column"),
         ("--agent search,objective=lexicographic", "cannot follow"),
         ("--outages-out out.csv", "must not be overwritten"),
+        ("--map .", "is a directory"),
     ],
 )
 def test_bad_planning_options_overwrite_nothing(flags, message, allocate, tmp_path):

@@ -186,6 +186,7 @@ def test_previous_users_keep_service_and_unchanged_input_moves_nobody(level_coun
     was_served = previous != CLOUD
     assert (agent.solve(earlier, previous).allocation == previous)[was_served].all()
 
+    priorities[:600][~was_served] = 0  # A higher priority would be allowed to evict.
     instance = Instance(base.users, base.servers, priorities=priorities)
     allocation = agent.solve(instance, np.append(previous, [CLOUD] * 300)).allocation
     assert (allocation[:600] != CLOUD)[was_served].all()
@@ -202,6 +203,35 @@ def test_displaced_user_precedes_a_new_one_among_many_priorities(level_count):
     previous = np.array([0, -2, *[CLOUD] * 401])
     planner = Planner(instance, previous, steps=STEPS, seed=0)
     assert planner.find_allocation()[:3].tolist() == [1, 0, CLOUD]
+
+
+@pytest.mark.parametrize("level_count", [1, 300])
+def test_rerun_after_an_update_moves_nobody(level_count):
+    agent = agents.load("serve-most", steps=STEPS // 4)
+    for seed in range(4):
+        base = Scenario(n_users=300, capacity_mean=15, server_fraction=1).sample(seed)
+        priorities = np.random.default_rng(seed).integers(level_count, size=300)
+        instance = Instance(base.users, base.servers, priorities=priorities)
+        updated = agent.solve(instance, agents.load("random").allocate(instance)).allocation
+        assert np.array_equal(agent.solve(instance, updated).allocation, updated)
+
+
+def test_outage_counts_with_priorities_equal_exhaustive_search():
+    for seed in range(25):
+        priorities = np.random.default_rng(seed).integers(3, size=7)
+        instance = oracle.sample_instance(seed, priorities=priorities, max_load=0.8)
+        allocation = Planner(instance, None, steps=STEPS // 4, seed=0).find_allocation()
+        is_served = allocation != CLOUD
+        for outage in simulate_outages(instance, allocation):
+            failed = Instance(
+                instance.users[is_served],
+                instance.servers,
+                instance.server_costs,
+                priorities=priorities[is_served],
+                is_down=np.arange(4) == outage.server,
+            )
+            levels, _ = oracle.find_optimum(failed, allocation[is_served])
+            assert outage.lost_count == failed.n_users - sum(levels[:-1]), seed
 
 
 def test_user_within_the_rules_tolerance_keeps_service():
