@@ -98,20 +98,8 @@ class _ImportAwareCache(FunctionCache):
             self.disable()
 
 
-def _make_kernel_decorator[F: Callable[..., Any]](**options: bool) -> Callable[[F], F]:
-    def decorate(function: F) -> F:
-        dispatcher: Any = numba.njit(  # type: ignore[call-overload]
-            function, nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options
-        )
-        with suppress(RuntimeError):  # No cache directory is writable.
-            dispatcher._cache = _ImportAwareCache(function)  # type: ignore[arg-type]
-        return dispatcher
-
-    return decorate
-
-
-class _HelperDispatcher(CPUDispatcher):
-    """Compiles a helper once per signature. register_jitable does so for each caller's flags."""
+class _Dispatcher(CPUDispatcher):
+    """Compiles a function once per signature. register_jitable does so for each caller's flags."""
 
     def get_call_template(  # type: ignore[override]
         self, args: Sequence[numba.types.Type], kws: Mapping[str, numba.types.Type]
@@ -120,6 +108,22 @@ class _HelperDispatcher(CPUDispatcher):
         positional_types = tuple(map(numba.types.unliteral, args))
         keyword_types = {name: numba.types.unliteral(value) for name, value in dict(kws).items()}
         return super().get_call_template(positional_types, keyword_types)
+
+
+def _make_kernel_decorator[F: Callable[..., Any]](**options: bool) -> Callable[[F], F]:
+    def decorate(function: F) -> F:
+        common_options = {
+            "nopython": True,
+            "nogil": True,
+            "error_model": "numpy",
+            "no_cfunc_wrapper": True,
+        }
+        dispatcher: Any = _Dispatcher(function, targetoptions=common_options | options)
+        with suppress(RuntimeError):  # No cache directory is writable.
+            dispatcher._cache = _ImportAwareCache(function)  # type: ignore[arg-type]
+        return dispatcher
+
+    return decorate
 
 
 def _make_helper_decorator[F: Callable[..., Any]](fastmath: bool | set[str]) -> Callable[[F], F]:
@@ -133,7 +137,7 @@ def _make_helper_decorator[F: Callable[..., Any]](fastmath: bool | set[str]) -> 
             "no_cfunc_wrapper": True,
             "_nrt": False,
         }
-        dispatcher = _HelperDispatcher(function, targetoptions=options)
+        dispatcher = _Dispatcher(function, targetoptions=options)
         infer_global(function, numba.types.Dispatcher(dispatcher))
         vars(function)["is_kernel_helper"] = True
         vars(function)["dispatcher"] = dispatcher  # Numba's type holds only a weak reference.

@@ -111,7 +111,10 @@ class RentSearch:
             allocation = state.allocation.copy()
             state.is_open[:] = True
             preempt_users(problem, state, users)
-            return_users(problem, state, users[state.allocation[users] != CLOUD], MIN_STALL)
+            is_moved = (state.allocation != CLOUD) & (problem.previous != CLOUD)
+            is_moved &= state.allocation != problem.previous
+            if is_moved.any():
+                return_users(problem, state, users[is_moved[users]], MIN_STALL)
             state.is_open[:] = state.user_counts > 0
             active_servers = np.flatnonzero(state.is_open & ~self._find_servers_with_kept_users())
             most_expensive_first = active_servers[np.argsort(-problem.rents[active_servers])]
