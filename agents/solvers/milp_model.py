@@ -241,6 +241,7 @@ class MILPModel:
         coefficients: np.ndarray,
         seconds: float,
         *constraints: highs.Constraint,
+        relax: bool = False,
         **options: float,
     ) -> highs.MILPResult:
         """Solve with further constraints.
@@ -249,13 +250,14 @@ class MILPModel:
             coefficients: One per variable. Any further ones get continuous variables in [0, 1].
             seconds: The time limit.
             constraints: Each is (matrix, low, high).
+            relax: Solve the linear relaxation.
             options: Those of scipy.optimize.milp.
         """
         variable_count = len(self.variable_bounds)
         extra_count = len(coefficients) - variable_count
         matrix = sparse.hstack([self.matrix, sparse.csr_array((len(self.limits), extra_count))])
         integrality = np.zeros(len(coefficients), bool)
-        integrality[:variable_count] = True
+        integrality[:variable_count] = not relax
         upper_bounds = np.append(self.variable_bounds, np.ones(extra_count))
         all_constraints = [(matrix, -np.inf, self.limits), *constraints]
         options["presolve"] = self.can_presolve
