@@ -79,7 +79,8 @@ class StationMultiAgentEnv(MultiAgentEnv):
 def main(env: Literal["eua", "station"] = "eua", iterations: int = 20, workers: int = 1) -> None:
     """Each iteration learns from 2,000 steps of EUA, or 256 rounds of 20 clients."""
     ray.init(include_dashboard=False)
-    config = PPOConfig().env_runners(num_env_runners=workers)
+    # A worker's first step compiles the env, which can exceed the default of 60 s under load.
+    config = PPOConfig().env_runners(num_env_runners=workers, sample_timeout_s=600)
     config.rl_module(rl_module_spec=RLModuleSpec(MaskedMLP))
     config.training(lr=1e-3, num_epochs=4, minibatch_size=128)
     if env == "eua":
