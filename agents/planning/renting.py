@@ -25,6 +25,7 @@ NEIGHBORHOOD_SIZE = 40
 NEIGHBOR_SAMPLES = 16  # For each server that the search for a neighborhood visits.
 MAX_VISITED_SERVERS = 3 * NEIGHBORHOOD_SIZE
 CLOSING_STALL = 150  # The stall limit of the repair after one server is closed.
+STEPS_PER_STALL = 200  # With fewer steps per server and iteration, that limit is lower.
 FINAL_CLOSING_STALL = 32  # The same after the search, when few attempts succeed.
 # In a neighborhood, that limit grows with each earlier visit of its center.
 INITIAL_STALL = 150
@@ -82,7 +83,9 @@ class RentSearch:
         is_candidate = self._find_candidates()
         candidates = np.flatnonzero(is_candidate)
         rents_per_value = rents[candidates] / inequality.server_values[candidates]
-        self._close_servers(candidates[np.argsort(rents_per_value)[::-1]], CLOSING_STALL)
+        affordable_stall = steps // (STEPS_PER_STALL * max(len(candidates), 1))
+        closing_stall = min(max(affordable_stall, MIN_STALL), CLOSING_STALL)
+        self._close_servers(candidates[np.argsort(rents_per_value)[::-1]], closing_stall)
 
         # The fraction orders the servers with equally many visits at random.
         visits = np.where(is_candidate, self.rng.random(len(rents)), np.inf)

@@ -26,6 +26,7 @@ MAX_PAIRS = 500_000
 # The share of the remaining time, and the relative gap, of each MILP that linearizes R.
 LINEARIZED_STAGES = ((0.1, 0.05), (0.85, 1e-4))
 START_STEPS_PER_SECOND = 2_000_000  # The search for a start takes a few percent of the time limit.
+MIN_MILP_TIME_SHARE = 0.5  # However long that search, or its first compilation, has taken.
 PROOF_TOLERANCE_PER_USER = 1e-5  # In units of one user's value.
 
 
@@ -36,7 +37,8 @@ class MILPAgent(ObjectiveSolver):
         objective: "lexicographic" for the most users, then the least rent or fewest servers;
             "reward" for the paper's R; or a LinearObjective. The default is the objective= of
             an env that was given one, and else "lexicographic".
-        time_limit: Seconds per instance for the MILPs. The start of HiGHS's process does not count.
+        time_limit: Seconds per instance. The start of HiGHS's process does not count. The search
+            for a first allocation always finishes, and leaves the MILPs at least half of the limit.
         utilization_weight: The weight in R. The default is the env's, or 0.5.
     """
 
@@ -80,10 +82,14 @@ class MILPAgent(ObjectiveSolver):
             allocations = list(run_all_heuristics(instance).values())
             return _maximize_objective(instance, self.objective, allocations, self.time_limit)
         steps = int(min(START_STEPS_PER_SECOND * self.time_limit, get_default_steps(instance)))
+        start_time = time.perf_counter()
         planner = Planner(instance, None, steps=steps, seed=0)
-        solver = LexicographicSolver(instance, planner.bounds, planner.find_allocation())
-        solver.solve(self.time_limit)
-        solver.best = planner.reach_local_optimum(solver.best)
+        start = planner.find_allocation()
+        remaining_seconds = self.time_limit - (time.perf_counter() - start_time)
+        solver = LexicographicSolver(instance, planner.bounds, start)
+        solver.solve(max(remaining_seconds, MIN_MILP_TIME_SHARE * self.time_limit))
+        if solver.best is not start:
+            solver.best = planner.reach_local_optimum(solver.best)
         return build_lexicographic_solution(solver)
 
 
