@@ -80,6 +80,7 @@ class LevelModel:
             time_share * self.budget.get_remaining_seconds(),
             (self.class_rows, min_counts, np.inf),
             *constraints,
+            relax=False,
             **self.options,
         )
         return self.model.decode_allocation(result), result.bound
