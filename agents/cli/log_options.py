@@ -1,0 +1,61 @@
+"""The flags that describe a log, shared by trace and replay."""
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from agents.cli.file_options import add_file_arguments, get_file_options
+
+if TYPE_CHECKING:
+    from eua_gym import Trace
+    from eua_gym.io import Tables
+
+
+def add_log_arguments(
+    parser: argparse.ArgumentParser, source: argparse._MutuallyExclusiveGroup
+) -> None:
+    """Add --sessions and --gps to the group source, and the other flags to parser."""
+    source.add_argument("--sessions", type=Path, help="a row per session: start, end and position")
+    source.add_argument("--gps", type=Path, help="a row per fix: id, time and position")
+    parser.add_argument(
+        "--servers", type=Path, help="default: a server at each distinct position of the sessions"
+    )
+    parser.add_argument("--slot-seconds", type=float, help="the length of a slot (default: 60)")
+    parser.add_argument(
+        "--max-gap", type=float, help="seconds without a fix that end a GPS session (default: 1800)"
+    )
+    parser.add_argument(
+        "--date-order", choices=("day-first", "month-first"), help="if the dates leave it ambiguous"
+    )
+    add_file_arguments(parser)
+
+
+def list_given_log_flags(args: argparse.Namespace) -> list[str]:
+    """Return the flags of add_log_arguments that args sets."""
+    parser = argparse.ArgumentParser()
+    add_log_arguments(parser, parser.add_mutually_exclusive_group())
+    defaults = vars(parser.parse_args([]))
+    names = [name for name, default in defaults.items() if getattr(args, name) != default]
+    return [f"--{name.replace('_', '-')}" for name in names]
+
+
+def read_log_arguments(args: argparse.Namespace) -> tuple[Trace, Tables]:
+    from eua_gym.io import read_log
+
+    return read_log(
+        args.servers,
+        sessions=args.sessions,
+        gps=args.gps,
+        slot_seconds=args.slot_seconds,
+        max_gap=args.max_gap,
+        date_order=args.date_order,
+        **get_file_options(args),
+    )
+
+
+def describe_log(tables: Tables) -> dict[str, str]:
+    """Return the summary's lines about how a log was read, by label."""
+    return {
+        "Assumed": "; ".join(tables.defaults_applied),
+        "Not read": ", ".join(tables.unread_columns),
+    }
