@@ -1,32 +1,30 @@
 """One online problem: users' sessions over time slots."""
 
-import io
-import zipfile
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from edgegym.files import write_atomically
-from edgegym.validation import MAX_VALUE, check_count, validate_vector
+from edgegym.validation import check_count, check_positive, validate_vector
+from eua_gym.core.clock import ClockTime, add_seconds
 from eua_gym.core.coverage import Grid, build_grid
-from eua_gym.core.instance import Instance, set_read_only
+from eua_gym.core.instance import MAX_SERVERS, MAX_USERS, Instance, set_read_only
+from eua_gym.core.paths import Paths, check_path_limits, validate_paths
+from eua_gym.core.trace_file import open_trace_file, write_trace_file
+from eua_gym.core.trace_metadata import (
+    METADATA_NAMES,
+    TraceMetadata,
+    parse_metadata,
+    serialize_metadata,
+    validate_clock,
+    validate_names,
+)
 
 MAX_SLOTS = 10_000_000
-MAX_WAYPOINTS = 20_000_000
-MAX_MOBILE_USER_SLOTS = 2_000_000_000
-MAX_FILE_BYTES = 2_000_000_000
-TRACE_FORMAT = 1
-
-
-class Paths(NamedTuple):
-    """User u's waypoints are waypoints[indptr[u]:indptr[u + 1]]; none if it does not move."""
-
-    indptr: np.ndarray  # (n_users + 1,)
-    waypoints: np.ndarray  # (n_waypoints, 3) time in slots, x, y
+_PICKLED_METADATA = "_serialized_metadata"
 
 
 class Trace:
@@ -46,7 +44,20 @@ class Trace:
             They must span its session. Its position is interpolated linearly between them.
         n_slots: A horizon that the agent knows, at which sessions are cut. By default the trace
             ends with its last session, and the agent does not know when.
+        user_ids: One string per row of users. A user with several sessions repeats its id.
+        server_ids: One string per row of servers.
+        resource_names: One string per resource.
+        slot_seconds: The length of a slot.
+        start_time: The start of slot 0, which needs slot_seconds. It is a datetime that is naive
+            or has a ZoneInfo or a datetime.timezone, a timedelta for a time of day, or seconds.
     """
+
+    # Only a trace with a value has the attribute itself, as fingerprints hash those.
+    user_ids: tuple[str, ...] | None = None
+    server_ids: tuple[str, ...] | None = None
+    resource_names: tuple[str, ...] | None = None
+    slot_seconds: float | None = None
+    start_time: ClockTime | None = None
 
     def __init__(
         self,
@@ -58,6 +69,11 @@ class Trace:
         *,
         paths: Sequence[ArrayLike | None] | Paths | None = None,
         n_slots: int | None = None,
+        user_ids: Sequence[str] | None = None,
+        server_ids: Sequence[str] | None = None,
+        resource_names: Sequence[str] | None = None,
+        slot_seconds: float | None = None,
+        start_time: ClockTime | None = None,
     ) -> None:
         instance = Instance(users, servers, server_costs)
         starts = _validate_slots("arrivals", arrivals, instance.n_users, 0)
@@ -66,8 +82,38 @@ class Trace:
             check_count("n_slots", n_slots, int(starts.max()) + 1, MAX_SLOTS)
             lengths = np.minimum(lengths, n_slots - starts)
         check_count("the last slot of a trace", int((starts + lengths).max()), 1, MAX_SLOTS)
-        checked_paths = None if paths is None else _validate_paths(paths, starts, lengths)
+        checked_paths = None if paths is None else validate_paths(paths, starts, lengths)
         self._set_arrays(instance, starts, lengths, checked_paths, n_slots)
+        self._set_metadata(user_ids, server_ids, resource_names, slot_seconds, start_time)
+
+    def _set_metadata(
+        self,
+        user_ids: Sequence[str] | None = None,
+        server_ids: Sequence[str] | None = None,
+        resource_names: Sequence[str] | None = None,
+        slot_seconds: float | None = None,
+        start_time: ClockTime | None = None,
+    ) -> None:
+        if user_ids is not None:
+            self.user_ids = validate_names("user_ids", user_ids, self.n_users)
+        if server_ids is not None:
+            self.server_ids = validate_names("server_ids", server_ids, self.n_servers)
+        if resource_names is not None:
+            self.resource_names = validate_names("resource_names", resource_names, self.n_resources)
+        if slot_seconds is not None:
+            check_positive("slot_seconds", slot_seconds)
+            self.slot_seconds = float(slot_seconds)
+        if start_time is not None:
+            self.start_time = validate_clock(start_time, self.slot_seconds, self.n_slots)
+
+    def _get_metadata(self) -> TraceMetadata:
+        return TraceMetadata(
+            user_ids=self.user_ids,
+            server_ids=self.server_ids,
+            resource_names=self.resource_names,
+            slot_seconds=self.slot_seconds,
+            start_time=self.start_time,
+        )
 
     def _set_arrays(
         self,
@@ -99,7 +145,7 @@ class Trace:
         paths: Paths | None,
         n_slots: int,
     ) -> Self:
-        """Create a trace without checks or copies, for generators.
+        """Create a trace without copies, for generators. Only the size limits are checked.
 
         Args:
             instance: The users, servers and costs.
@@ -108,6 +154,11 @@ class Trace:
             paths: The waypoints, or None.
             n_slots: The horizon.
         """
+        check_count("the number of users", instance.n_users, 1, MAX_USERS)
+        check_count("the number of servers", instance.n_servers, 1, MAX_SERVERS)
+        check_count("n_slots", n_slots, 1, MAX_SLOTS)
+        if paths is not None:
+            check_path_limits(len(paths.waypoints), durations)
         trace = cls.__new__(cls)
         trace._set_arrays(instance, arrivals, durations, paths, n_slots)
         return trace
@@ -141,15 +192,29 @@ class Trace:
         times, x, y = path.T
         return np.column_stack([np.interp(slots, times, x), np.interp(slots, times, y)])
 
+    def compute_time(self, slot: int) -> ClockTime:
+        """Return the clock time at which a slot starts, or the slot if there is no start_time.
+
+        Args:
+            slot: A slot from 0 to n_slots.
+        """
+        if self.start_time is None or self.slot_seconds is None:
+            return slot
+        return add_seconds(self.start_time, slot * self.slot_seconds)
+
     def select_users(self, rows: slice | np.ndarray) -> Trace:
         """Return the plain Trace of some of the users.
 
         Args:
             rows: A slice, indices or an (n_users,) bool mask.
         """
+        selected = np.arange(self.n_users)[rows].tolist()
         paths = None
         if self.paths is not None:
-            paths = [self.get_path(user) for user in np.arange(self.n_users)[rows]]
+            paths = [self.get_path(user) for user in selected]
+        metadata = self._get_metadata()
+        if self.user_ids is not None:
+            metadata["user_ids"] = [self.user_ids[user] for user in selected]
         return Trace(
             self.users[rows],
             self.servers,
@@ -158,9 +223,10 @@ class Trace:
             self.server_costs,
             paths=paths,
             n_slots=self.horizon,
+            **metadata,
         )
 
-    def _get_arrays(self) -> dict[str, Any]:
+    def _get_arrays(self) -> dict[str, np.ndarray]:
         """Return the content of the trace's file."""
         arrays = {
             "users": self.users,
@@ -168,7 +234,8 @@ class Trace:
             "arrivals": self.arrivals,
             "durations": self.durations,
             "server_costs": self.server_costs,
-            "horizon": self.horizon,
+            "horizon": None if self.horizon is None else np.array(self.horizon, np.int64),
+            "metadata": np.frombuffer(serialize_metadata(self._get_metadata()), np.uint8),
         }
         if self.paths is not None:
             arrays |= self.paths._asdict()
@@ -180,28 +247,17 @@ class Trace:
         Args:
             path: An .npz file.
         """
-        buffer = io.BytesIO()
-        np.savez_compressed(buffer, trace_format=TRACE_FORMAT, **self._get_arrays())
-        write_atomically(path, buffer.getvalue())
+        write_trace_file(path, self._get_arrays())
 
     @classmethod
     def load(cls, path: str | Path) -> Trace:
-        """Read a trace that save wrote.
+        """Read a trace that save wrote, in any release. A corrupt file raises ValueError.
 
         Args:
             path: An .npz file.
         """
-        try:
-            with zipfile.ZipFile(path) as archive:
-                size = sum(member.file_size for member in archive.infolist())
-            check_count(f"the unpacked size of {path}", size, 1, MAX_FILE_BYTES)
-            with np.load(path, allow_pickle=False) as file:
-                check_count(f"the format of {path}", file["trace_format"].item(), 1, TRACE_FORMAT)
-                return _restore_trace(dict(file))
-        except (zipfile.BadZipFile, KeyError) as error:
-            raise ValueError(
-                f"{path} is not a trace file ({error}); `edgegym trace` converts a log to one"
-            ) from None
+        with open_trace_file(path) as arrays:
+            return _restore_trace(arrays)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Trace):
@@ -213,11 +269,17 @@ class Trace:
         )
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy builds its grid anew."""
-        return {name: value for name, value in vars(self).items() if name != "grid"}
+        """A copy builds its grid anew. Serialized ids are quick to pickle and to fingerprint."""
+        omitted = ("grid", *METADATA_NAMES)
+        state = {name: value for name, value in vars(self).items() if name not in omitted}
+        if any(name in vars(self) for name in METADATA_NAMES):
+            state[_PICKLED_METADATA] = serialize_metadata(self._get_metadata())
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+        if _PICKLED_METADATA in state:
+            self._set_metadata(**parse_metadata(vars(self).pop(_PICKLED_METADATA)))
         set_read_only(self.users, self.servers, self.server_costs, self.arrivals, self.durations)
 
     def __repr__(self) -> str:
@@ -234,6 +296,7 @@ def _restore_trace(arrays: dict[str, np.ndarray]) -> Trace:
         arrays.get("server_costs"),
         paths=Paths(arrays["indptr"], arrays["waypoints"]) if "indptr" in arrays else None,
         n_slots=int(arrays["horizon"]) if "horizon" in arrays else None,
+        **parse_metadata(arrays["metadata"].tobytes()),
     )
 
 
@@ -244,56 +307,3 @@ def _validate_slots(name: str, values: ArrayLike, length: int, low: int) -> np.n
         index = is_fractional.argmax()
         raise ValueError(f"{name}[{index}] must be an integer number of slots, got {vector[index]}")
     return vector.astype(np.int64)
-
-
-def _concatenate_paths(paths: Sequence[ArrayLike | None]) -> Paths:
-    no_waypoints = np.empty((0, 3))
-    tables = [no_waypoints if path is None else np.asarray(path, float) for path in paths]
-    for user, table in enumerate(tables):
-        if table.shape[1:] != (3,):
-            raise ValueError(f"paths[{user}] must have shape (k, 3), got {table.shape}")
-    return Paths(np.cumsum([0, *map(len, tables)]), np.concatenate([no_waypoints, *tables]))
-
-
-def _validate_paths(
-    paths: Sequence[ArrayLike | None] | Paths, arrivals: np.ndarray, durations: np.ndarray
-) -> Paths:
-    """Return a checked copy of paths, for sessions with arrivals and durations (n_users,)."""
-    if not isinstance(paths, Paths):
-        paths = _concatenate_paths(paths)
-    indptr = np.array(paths.indptr, np.int64)
-    waypoints = np.array(paths.waypoints, float, order="C")
-    counts = np.diff(indptr)
-    is_consistent = counts.shape == arrivals.shape and indptr[0] == 0 and counts.min() >= 0
-    if not is_consistent or waypoints.shape != (indptr[-1], 3):
-        raise ValueError(f"paths must have an entry for each of the {len(arrivals)} users")
-    check_count("the number of waypoints", len(waypoints), 0, MAX_WAYPOINTS)
-    check_count(
-        "the user-slots of a trace with paths", int(durations.sum()), 1, MAX_MOBILE_USER_SLOTS
-    )
-
-    users = np.repeat(np.arange(len(counts)), counts)
-    is_finite = (abs(waypoints) <= MAX_VALUE).all(axis=1)
-    if not is_finite.all():
-        row = is_finite.argmin()
-        raise ValueError(f"paths[{users[row]}] must be finite, got the waypoint {waypoints[row]}")
-    times = waypoints[:, 0]
-    is_unordered = (np.diff(times) <= 0) & (np.diff(users) == 0)
-    if is_unordered.any():
-        row = is_unordered.argmax()
-        raise ValueError(
-            f"paths[{users[row]}] must have ascending times, got {times[row : row + 2]}"
-        )
-    moving = np.flatnonzero(counts)
-    first_times = times[indptr[moving]]
-    last_times = times[indptr[moving + 1] - 1]
-    first_slots = arrivals[moving]
-    last_slots = first_slots + durations[moving] - 1
-    is_too_short = (first_times > first_slots) | (last_times < last_slots)
-    if is_too_short.any():
-        index = is_too_short.argmax()
-        raise ValueError(
-            f"paths[{moving[index]}] spans slots {first_times[index]:g} to {last_times[index]:g}; "
-            f"it must span its session, slots {first_slots[index]} to {last_slots[index]}"
-        )
-    return Paths(indptr, waypoints)

@@ -1,21 +1,25 @@
 """Generates traces: arrival times, durations and random-waypoint paths."""
 
 import math
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from edgegym.jit import jit
 from edgegym.rng import random_int, random_uniform
-from edgegym.validation import check_count, check_number, check_positive
-from eua_gym.core.instance import DEMAND_OFFSET, Instance
-from eua_gym.core.trace import MAX_SLOTS, MAX_WAYPOINTS, Paths, Trace
+from edgegym.validation import MAX_VALUE, check_count, check_number, check_positive
+from eua_gym.core.instance import DEMAND_OFFSET, MAX_USERS, RADIUS_COLUMN, Instance
+from eua_gym.core.paths import MAX_WAYPOINTS, Paths, check_path_limits
+from eua_gym.core.trace import MAX_SLOTS, Trace
 from eua_gym.generators.uniform import UniformUserGenerator
 
 DEFAULT_SPEED_RANGE = (7.0, 21.0)
 MIN_TARGETS = 256
 MIN_LEG_SLOTS = 0.01
-MAX_WAYPOINTS_PER_LEG = 3
+# The size of the first buffer of waypoints. A trace that needs more is sampled twice.
+BUFFERED_WAYPOINTS_PER_USER = 16
+MAX_BUFFERED_WAYPOINTS = 1_000_000
 
 
 @jit
@@ -27,10 +31,13 @@ def _sample_waypoints(
     durations: np.ndarray,
     min_speed: float,
     max_speed: float,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the fields of Paths. Users head for random rows of targets (n, 2 or more)."""
+    waypoints: np.ndarray,
+) -> np.ndarray:
+    """Write as many waypoints as fit into waypoints (k, 3), and return Paths.indptr for all.
+
+    Users head for random rows of targets (n, 2 or more). Counting stops above MAX_WAYPOINTS.
+    """
     indptr = np.zeros(len(users) + 1, np.int64)
-    waypoints = np.empty((4 * len(users), 3))
     count = 0
     for user in range(len(users)):
         speed = min_speed + (max_speed - min_speed) * random_uniform(key, user, 0)
@@ -45,20 +52,51 @@ def _sample_waypoints(
             dx = targets[target, 0] - x
             dy = targets[target, 1] - y
             length = max(math.sqrt(dx * dx + dy * dy) / speed, MIN_LEG_SLOTS)
-            if count + MAX_WAYPOINTS_PER_LEG > len(waypoints):
-                waypoints = np.concatenate((waypoints, np.empty_like(waypoints)))
             # The path starts one slot early, so that the velocity is known on arrival.
             for elapsed in (-1.0, 0.0, length):
                 if leg == 1 or elapsed > 0:
-                    waypoints[count, 0] = time + elapsed
-                    waypoints[count, 1] = x + dx * elapsed / length
-                    waypoints[count, 2] = y + dy * elapsed / length
+                    if count < len(waypoints):
+                        waypoints[count, 0] = time + elapsed
+                        waypoints[count, 1] = x + dx * elapsed / length
+                        waypoints[count, 2] = y + dy * elapsed / length
                     count += 1
             time += length
             x += dx
             y += dy
         indptr[user + 1] = count
-    return indptr, waypoints[:count]
+    return indptr
+
+
+def _sample_paths(
+    key: int,
+    users: np.ndarray,
+    targets: np.ndarray,
+    arrivals: np.ndarray,
+    durations: np.ndarray,
+    speed_range: tuple[float, float],
+) -> Paths:
+    """Return random-waypoint paths, or raise ValueError before allocating too many waypoints."""
+    check_path_limits(0, durations)
+    low, high = map(float, speed_range)
+    sample = partial(_sample_waypoints, key, users, targets, arrivals, durations, low, high)
+    buffer = np.empty((min(BUFFERED_WAYPOINTS_PER_USER * len(users), MAX_BUFFERED_WAYPOINTS), 3))
+    indptr = sample(buffer)
+    count = indptr[-1]
+    if count <= len(buffer):
+        return Paths(indptr, buffer[:count].copy())
+    if count > MAX_WAYPOINTS:
+        raise ValueError(
+            f"the number of waypoints exceeds {MAX_WAYPOINTS:,}: lower n_users, mean_duration or "
+            "speed_range"
+        )
+    waypoints = np.empty((count, 3))
+    return Paths(sample(waypoints), waypoints)
+
+
+def _compute_min_speed(servers: np.ndarray) -> float:
+    """Return the speed at which the longest leg ends at a time that a Trace still accepts."""
+    extent = np.ptp(servers[:, :RADIUS_COLUMN], axis=0) + 2 * servers[:, RADIUS_COLUMN].max()
+    return math.hypot(*extent) / (MAX_VALUE - MAX_SLOTS)
 
 
 class TraceGenerator:
@@ -85,7 +123,7 @@ class TraceGenerator:
         amplitude: float = 0.6,
         server_costs: ArrayLike | None = None,
     ) -> None:
-        check_count("n_users", n_users)
+        check_count("n_users", n_users, 1, MAX_USERS)
         check_count("n_slots", n_slots, 1, MAX_SLOTS)
         check_number("mean_duration", mean_duration, 1, MAX_SLOTS)
         check_number("amplitude", amplitude, -1, 1)
@@ -97,6 +135,8 @@ class TraceGenerator:
         # The sampled positions also serve as waypoints, so there must be enough of them.
         self.positions = UniformUserGenerator(servers, max(n_users, MIN_TARGETS), server_costs)
         self.servers = self.positions.servers
+        if speed_range is not None:
+            check_number("speed_range[0]", speed_range[0], _compute_min_speed(self.servers))
         self.demand_levels = self.positions.demand_levels
         self.n_users = n_users
         self.n_slots = n_slots
@@ -118,11 +158,7 @@ class TraceGenerator:
         paths = None
         if self.speed_range is not None:
             key = int(rng.integers(2**62))
-            low, high = map(float, self.speed_range)
-            paths = Paths(
-                *_sample_waypoints(key, users, sampled.users, arrivals, durations, low, high)
-            )
-            check_count("the number of waypoints", len(paths.waypoints), 0, MAX_WAYPOINTS)
+            paths = _sample_paths(key, users, sampled.users, arrivals, durations, self.speed_range)
         trace = Trace.from_validated_arrays(instance, arrivals, durations, paths, self.n_slots)
         trace.grid = self.positions.grid
         return trace
