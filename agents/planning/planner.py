@@ -10,20 +10,19 @@ from agents.planning.ranking import rank_allocation
 from agents.planning.renting import RentSearch
 from agents.planning.serving import UserSearch
 from agents.planning.state import State, create_state
+from agents.planning.steps import StepBudget
 from agents.seeds import make_rng_from_data
 from edgegym.progress import show_progress
 from eua_gym.core import rules
 from eua_gym.core.instance import Instance
 from eua_gym.core.rules import CLOUD
 
-STEPS_PER_USER = 20_000
-MIN_DEFAULT_STEPS = 30_000_000
-MAX_DEFAULT_STEPS = 1_000_000_000
+DEFAULT_BUDGET = StepBudget(steps_per_user=20_000, min_steps=30_000_000, max_steps=1_000_000_000)
 MAX_REPEATED_UPDATES = 5
 
 
 def get_default_steps(instance: Instance) -> int:
-    return min(max(STEPS_PER_USER * instance.n_users, MIN_DEFAULT_STEPS), MAX_DEFAULT_STEPS)
+    return DEFAULT_BUDGET.compute_steps(instance.n_users)
 
 
 class Planner:

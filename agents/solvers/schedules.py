@@ -8,14 +8,14 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from agents.annealing import LinearProblem, anneal_allocation
+from agents.planning.steps import StepBudget
 from edgegym.progress import show_progress
 from eua_gym.core.coverage import transpose_coverage
 from eua_gym.core.instance import Instance
 
 ROUND_COUNT = 32
 MIN_ROUND_STEPS = 1_000
-MAX_ROUND_STEPS = 4_000_000
-MAX_ROUND_STEPS_PER_USER = 150
+MAX_ROUND_BUDGET = StepBudget(steps_per_user=150, min_steps=MIN_ROUND_STEPS, max_steps=4_000_000)
 # The last rounds keep their servers, and then only descend. These are shares of the budget.
 SERVER_MOVES_END = 0.85
 DESCENT_START = 0.96
@@ -98,9 +98,7 @@ def run_annealing(
     capacities = instance.capacities
     server_indptr, user_indices, pair_indices = transpose_coverage(coverage, instance.n_servers)
 
-    max_round_steps = int(
-        np.clip(MAX_ROUND_STEPS_PER_USER * instance.n_users, MIN_ROUND_STEPS, MAX_ROUND_STEPS)
-    )
+    max_round_steps = MAX_ROUND_BUDGET.compute_steps(instance.n_users)
     if deadline is None:
         rounds = _iterate_counted_rounds(steps, max_round_steps)
     else:

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from agents.heuristics.static import run_all_heuristics
 from agents.planning.problem import build_problem
 from agents.planning.ranking import rank_allocation
+from agents.planning.steps import StepBudget
 from agents.protocols import Agent, Optimizer
 from agents.registry import load
 from agents.seeds import make_rng_from_data
@@ -31,9 +32,7 @@ from eua_gym.core.objectives import (
 from eua_gym.core.rules import CLOUD
 from eua_gym.core.score import score
 
-STEPS_PER_USER = 1_200
-MIN_DEFAULT_STEPS = 100_000
-MAX_DEFAULT_STEPS = 40_000_000
+DEFAULT_BUDGET = StepBudget(steps_per_user=1_200, min_steps=100_000, max_steps=40_000_000)
 # Distance costs vary continuously, so they require a lower final temperature.
 DISTANCE_SCHEDULE = Schedule(initial_temperature=0.25, final_temperature=0.02)
 # In the lexicographic objective, a server at this quantile of the rents costs this share of a user.
@@ -244,10 +243,7 @@ class SimulatedAnnealingAgent(ObjectiveSolver):
         rng: np.random.Generator,
         deadline: float | None,
     ) -> np.ndarray:
-        steps = self.steps
-        if steps is None:
-            steps = STEPS_PER_USER * instance.n_users
-            steps = min(max(steps, MIN_DEFAULT_STEPS), MAX_DEFAULT_STEPS)
+        steps = DEFAULT_BUDGET.compute_steps(instance.n_users) if self.steps is None else self.steps
         return run_annealing(
             instance,
             allocation,

@@ -6,7 +6,7 @@ import pytest
 import agents
 from agents.planning.bounds import LPBounds, round_up_rent
 from agents.planning.outages import simulate_outages
-from agents.planning.planner import Planner
+from agents.planning.planner import Planner, get_default_steps
 from agents.planning.problem import build_problem
 from agents.solvers.lexicographic import LexicographicSolver
 from agents.solvers.solution import build_lexicographic_solution
@@ -150,6 +150,14 @@ def test_no_server_can_be_closed_even_without_a_budget(radius, rent):
     )
     allocation = agents.load("serve-most", steps=0).allocate(instance)
     assert oracle.find_closable_server(instance, allocation) is None
+
+
+@pytest.mark.parametrize(
+    ("n_users", "expected_steps"), [(1, 30_000_000), (2_000, 40_000_000), (50_001, 1_000_000_000)]
+)
+def test_default_steps_scale_with_the_users_between_two_limits(n_users, expected_steps):
+    instance = create_colocated_instance([1] * n_users, [1])
+    assert get_default_steps(instance) == expected_steps
 
 
 def test_bin_packing_recovers_a_perfect_packing():
