@@ -5,20 +5,17 @@ from contextlib import AbstractContextManager
 
 import gymnasium
 import numpy as np
-from tqdm import tqdm
 
 from agents.online.offline import validate_simulator
 from agents.players.base import ActionSelector, Outcome, Player, Stopwatch
 from agents.solvers import highs
 from agents.solvers.milp_model import MILPModel
-from edgegym.progress import is_progress_enabled
+from edgegym.progress import show_progress
 from edgegym.validation import check_positive
 from eua_gym import Instance, Trace
 from eua_gym.online.objective import OnlineObjective, compute_slot_value
 from eua_gym.online.simulator import OnlineSimulator
 from eua_gym.simulator import Simulator
-
-PROGRESS_DELAY_SECONDS = 5
 
 
 def _bound_slot(trace: Trace, slot: int, objective: OnlineObjective, time_limit: float) -> float:
@@ -47,19 +44,14 @@ def _bound_slot(trace: Trace, slot: int, objective: OnlineObjective, time_limit:
 def compute_upper_bound(trace: Trace, objective: OnlineObjective, time_limit: float) -> float:
     """Return a score that no agent exceeds. time_limit is in seconds per slot."""
     changes = {*trace.arrivals.tolist(), *(trace.arrivals + trace.durations).tolist()}
-    slots = tqdm(
-        range(trace.n_slots),
-        "upper bound",
-        delay=PROGRESS_DELAY_SECONDS,
-        leave=False,
-        disable=not is_progress_enabled(),
-    )
     total = 0.0
     slot_bound = 0.0
-    for slot in slots:
-        if trace.paths is not None or slot in changes:
-            slot_bound = _bound_slot(trace, slot, objective, time_limit)
-        total += slot_bound
+    with show_progress("upper bound") as report_progress:
+        for slot in range(trace.n_slots):
+            if trace.paths is not None or slot in changes:
+                slot_bound = _bound_slot(trace, slot, objective, time_limit)
+                report_progress((slot + 1) / trace.n_slots)
+            total += slot_bound
     return float(total / trace.durations.sum())
 
 

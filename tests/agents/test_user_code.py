@@ -14,7 +14,6 @@ from torch import nn
 import agents
 import eua_gym
 from agents.mlp import MLPPolicy
-from agents.online import bound
 from agents.solvers import schedules
 from edgegym.fingerprints import compute_rounded_fingerprint
 from eua_gym.simulator import BatchedSimulator
@@ -308,6 +307,6 @@ def test_seconds_exclude_loading(agent, monkeypatch):
 
 @pytest.mark.parametrize("progress", [False, True])
 def test_upper_bound_follows_the_progress_option(progress, monkeypatch, capsys):
-    monkeypatch.setattr(bound, "PROGRESS_DELAY_SECONDS", 0)
+    monkeypatch.setattr("edgegym.progress.PROGRESS_DELAY_SECONDS", 0)
     agents.evaluate(["upper-bound"], "EUA-Online-v0", [make_trace(0)], progress=progress)
     assert ("upper bound" in capsys.readouterr().err) == progress
