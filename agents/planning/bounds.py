@@ -108,11 +108,17 @@ class LPBounds:
             self._rent_multipliers = self._solve_rent_lp(rents, allocation)
         return _derive_inequality(self.problem, self._rent_multipliers, allocation)
 
-    def compute_rent_bound(self, allocation: np.ndarray) -> float:
-        """Bound the rent of serving and keeping as many users as allocation (n_users,) does."""
+    def compute_rent_bound(
+        self, allocation: np.ndarray, inequality: ValueInequality | None = None
+    ) -> float:
+        """Bound the rent of serving and keeping as many users as allocation (n_users,) does.
+
+        inequality is the result of derive_inequality(allocation), if the caller already has it.
+        """
+        if inequality is None:
+            inequality = self.derive_inequality(allocation)
         rents = self.problem.rents
         bound = math.fsum(rents[self._find_required_servers(allocation)])
-        inequality = self.derive_inequality(allocation)
         bound += _compute_fractional_rent(self._get_optional_rents(allocation), inequality)
         return round_up_rent(rents, bound * (1 - ROUNDING_MARGIN))
 

@@ -65,11 +65,12 @@ class Planner:
         """Return an allocation (n_users,) that is as good in users and moves, at a lower rent."""
         problem = self.problem
         state = create_state(problem, allocation, self._rng)
-        rent_bound = self.bounds.compute_rent_bound(state.allocation)
+        inequality = self.bounds.derive_inequality(state.allocation)
+        rent_bound = self.bounds.compute_rent_bound(state.allocation, inequality)
         search = RentSearch(problem, state, self._rng)
         with show_progress("rent") as report_progress:
             search.lower_rent(
-                self.bounds.derive_inequality(state.allocation),
+                inequality,
                 self.steps,
                 is_optimal=lambda: problem.rents @ (state.user_counts > 0) <= rent_bound,
                 report_progress=report_progress,

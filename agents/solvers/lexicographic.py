@@ -67,7 +67,7 @@ class LexicographicSolver:
             self._maximize_kept_users(model)
         # A lower rent may permit a finer unit, with which the solver is more exact.
         unit = np.inf
-        while not self._is_rent_proved() and self._get_rent_unit() < unit / 2:
+        while not self._is_rent_proved(self._get_rent_bound()) and self._get_rent_unit() < unit / 2:
             unit = self._get_rent_unit()
             bound = self._update_best(*model.minimize_rent(self.best, unit))
             self.rent_bound = max(self.rent_bound, -unit * bound)
@@ -85,10 +85,12 @@ class LexicographicSolver:
             user_bound = self.lp_bounds.user_bound
             if len(self.class_bounds) == 1:
                 user_bound = min(user_bound, int(self.class_bounds[0]))
+        rent_bound = self._get_rent_bound()
+        is_rent_proved = self._is_rent_proved(rent_bound)
         return Bounds(
             user_bound=max(user_bound, served_count),
-            rent_bound=self._get_rent_bound(),
-            proved=are_users_proved and not self._has_avoidable_moves() and self._is_rent_proved(),
+            rent_bound=rent_bound,
+            proved=are_users_proved and not self._has_avoidable_moves() and is_rent_proved,
         )
 
     def _build_model(self, seconds: float, node_limit: int | None) -> LevelModel:
@@ -124,11 +126,11 @@ class LexicographicSolver:
         bound = max(self.lp_bounds.compute_rent_bound(self.best), milp_bound)
         return min(bound, compute_rent(self.problem, self.best))
 
-    def _is_rent_proved(self) -> bool:
+    def _is_rent_proved(self, rent_bound: float) -> bool:
         rent = compute_rent(self.problem, self.best)
         if rent == 0:
             return True
-        return rent - self._get_rent_bound() <= RENT_PROOF_TOLERANCE * self._get_least_rent()
+        return rent - rent_bound <= RENT_PROOF_TOLERANCE * self._get_least_rent()
 
     def _get_least_rent(self) -> float:
         rents = self.problem.rents
