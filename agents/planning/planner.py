@@ -1,5 +1,6 @@
 """Runs the searches in order: the most users, then the fewest moves, then the least rent."""
 
+from collections.abc import Callable
 from functools import cache
 
 import numpy as np
@@ -33,10 +34,19 @@ class Planner:
         previous: (n_users,) earlier servers, as build_problem takes them.
         steps: The budget of each search, in evaluated moves.
         seed: Seeds the moves.
+        get_unconstrained_mask: Returns the (n_users,) mask of the users that a run without
+            previous serves. Planners with the same instance, steps and seed can share it. The
+            default computes the mask on its first call.
     """
 
     def __init__(
-        self, instance: Instance, previous: np.ndarray | None, *, steps: int, seed: int
+        self,
+        instance: Instance,
+        previous: np.ndarray | None,
+        *,
+        steps: int,
+        seed: int,
+        get_unconstrained_mask: Callable[[], np.ndarray] | None = None,
     ) -> None:
         self.instance = instance
         self.problem: Problem = build_problem(instance, previous)
@@ -44,7 +54,9 @@ class Planner:
         self.steps = steps
         self.seed = seed
         self._rng = make_rng_from_data(seed, instance.users)
-        self._get_unconstrained_mask = cache(self._compute_unconstrained_mask)
+        self._get_unconstrained_mask = get_unconstrained_mask or cache(
+            self._compute_unconstrained_mask
+        )
         self._was_served = (
             np.zeros(instance.n_users, bool) if previous is None else previous != CLOUD
         )
@@ -105,8 +117,13 @@ class Planner:
             is_repeated = np.array_equal(allocation, self.problem.previous)
             if is_repeated or served_count == self.bounds.servable_count:
                 break
-            planner = Planner(self.instance, allocation, steps=self.steps, seed=self.seed)
-            planner._get_unconstrained_mask = self._get_unconstrained_mask
+            planner = Planner(
+                self.instance,
+                allocation,
+                steps=self.steps,
+                seed=self.seed,
+                get_unconstrained_mask=self._get_unconstrained_mask,
+            )
             updated = planner.serve_users()
             if rank_allocation(self.problem, updated) <= rank_allocation(self.problem, allocation):
                 break
