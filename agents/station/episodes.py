@@ -2,7 +2,6 @@
 
 import inspect
 import os
-import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -10,6 +9,7 @@ from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils.conversions import aec_to_parallel_wrapper
 
 from agents import registry
+from agents.players.base import Stopwatch
 from agents.protocols import Agent, StationAgent
 from agents.station.schedulers import Scheduler
 from station_gym import Config
@@ -67,13 +67,12 @@ def play_station_episode(
     _reset_agent(agent, seed)
     total_reward = 0.0
     steps = 0
-    seconds = 0.0
+    stopwatch = Stopwatch()
     while env.agents:
         current = {client: observations[client] for client in env.agents}
-        start_time = time.perf_counter()
-        actions = agent.act(current)
-        seconds += time.perf_counter() - start_time
+        with stopwatch:
+            actions = agent.act(current)
         observations, rewards, _, _, infos = env.step(actions)
         total_reward += sum(rewards.values())
         steps += 1
-    return StationEpisode(total_reward, infos, steps, seconds)
+    return StationEpisode(total_reward, infos, steps, stopwatch.seconds)
