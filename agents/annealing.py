@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from agents.user_lists import append_user, remove_user
 from edgegym.jit import inline, jit_without_allocation, read_index
 from edgegym.rng import random_int, random_uniform, splitmix64
 from eua_gym.core import rules
@@ -127,9 +128,8 @@ def _unassign_user(problem: LinearProblem, state: State, user: int) -> float:
     if server == CLOUD:
         return 0.0
     rules.unassign_user(problem.demands, user, state.load, state.user_counts, server)
-    last_user = state.server_user_lists[problem.server_indptr[server] + state.user_counts[server]]
-    state.server_user_lists[state.list_indices[user]] = last_user
-    state.list_indices[last_user] = state.list_indices[user]
+    last_index = problem.server_indptr[server] + state.user_counts[server]
+    remove_user(state.server_user_lists, state.list_indices, user, last_index)
     state.allocation[user] = CLOUD
     state.pairs[user] = CLOUD
     closes_server = state.user_counts[server] == 0
@@ -144,8 +144,8 @@ def _assign_user(problem: LinearProblem, state: State, user: int, pair: int) -> 
     server = problem.server_indices[pair]
     state.allocation[user] = server
     state.pairs[user] = pair
-    state.list_indices[user] = problem.server_indptr[server] + state.user_counts[server]
-    state.server_user_lists[state.list_indices[user]] = user
+    end_index = problem.server_indptr[server] + state.user_counts[server]
+    append_user(state.server_user_lists, state.list_indices, user, end_index)
     rules.assign_user(problem.demands, user, state.load, state.user_counts, server)
     opens_server = state.user_counts[server] == 1
     return problem.pair_values[pair] - problem.server_costs[server] * opens_server

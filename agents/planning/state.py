@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from agents.planning.problem import RESOURCE_BLOCK, Problem
+from agents.user_lists import append_user, remove_user
 from edgegym.jit import inline, jit_without_allocation, read_index, simd
 from edgegym.rng import random_int
 from eua_gym.core import rules
@@ -200,12 +201,11 @@ def move_user(problem: Problem, state: State, user: int, target: int) -> None:
     _record_server(state.attempt_log, user, source)
     if source != CLOUD:
         _change_load(problem, state, user, source, -1)
-        last_user = get_user(problem, state, source, state.user_counts[source])
-        state.user_lists[state.list_indices[user]] = last_user
-        state.list_indices[last_user] = state.list_indices[user]
+        last_index = problem.server_indptr[source] + state.user_counts[source]
+        remove_user(state.user_lists, state.list_indices, user, last_index)
     if target != CLOUD:
-        state.list_indices[user] = problem.server_indptr[target] + state.user_counts[target]
-        state.user_lists[state.list_indices[user]] = user
+        end_index = problem.server_indptr[target] + state.user_counts[target]
+        append_user(state.user_lists, state.list_indices, user, end_index)
         _change_load(problem, state, user, target, 1)
     state.allocation[user] = target
 
