@@ -41,6 +41,7 @@ class SimulatorEnv(gymnasium.Env):
         self.action_space = simulator.action_space
         self._viewer = Viewer(render_mode, FIGURE_SIZE)
         self._is_running = False
+        self._reserved_steps = 0
 
     @property
     def allocation(self) -> np.ndarray:
@@ -92,6 +93,7 @@ class SimulatorEnv(gymnasium.Env):
             index = -1
         if not 0 <= index < simulator.action_count:
             raise ValueError(f"action {action!r} is outside the action space {self.action_space}")
+        self._reserved_steps = (self._reserved_steps or simulator.reserve_steps()) - 1
         if self.replica is not None:
             server = decode_server(simulator, index)
             self.replica.state.actions[0] = encode_server(self.replica, server)

@@ -28,6 +28,7 @@ from eua_gym.observation import (
 from eua_gym.protocols import Decision, EpisodeState, Problem, ProblemSource, RolloutConfig
 
 MAX_TOTAL_ROWS = 50_000_000
+MAX_RESERVED_STEPS = 1_000_000_000
 # Axes whose length varies between problems of one size. Headroom makes their growth rare.
 RAGGED_AXES = ("pairs", "waypoints")
 # Options of make that users may pass to reset by mistake. Other unknown keys are ignored, because
@@ -149,6 +150,13 @@ class BatchedSimulator[P: Problem, Data: Struct, State: EpisodeState](ABC):
     def get_episode_length(self, problem: P) -> int | None:
         """Return the number of steps of an episode, or None if it depends on the actions."""
         return None
+
+    def reserve_steps(self) -> int:
+        """Make room to record further steps of every episode, and return their number, at least 1.
+
+        A caller that reads the record calls it again after that many steps. It may replace `state`.
+        """
+        return MAX_RESERVED_STEPS
 
     def get_attribute_getters(self) -> dict[str, Callable[[int], object]]:
         """Return a function of the env index for each episode attribute of the single env."""

@@ -85,6 +85,7 @@ class SimulatorVectorEnv(VectorEnv):
         # The host counts steps, so that it knows when episodes end without reading the device.
         self._step_count = 0
         self._next_end = 0
+        self._last_reserved_step = 0
         self._has_known_lengths = False
         self._termination_steps = np.full(num_envs, UNLIMITED)
         self._truncation_steps = np.full(num_envs, UNLIMITED)
@@ -182,6 +183,8 @@ class SimulatorVectorEnv(VectorEnv):
         self._step_count += 1
         if ended:
             simulator.load_problems(self._sample_problems(ended, [None] * self.num_envs), ended)
+        if self._step_count > self._last_reserved_step:
+            self._last_reserved_step += simulator.reserve_steps()
         state = simulator.state
         state.actions[:] = actions
         if ended:

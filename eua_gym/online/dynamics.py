@@ -8,7 +8,7 @@ from eua_gym.core import rules
 from eua_gym.core.rules import CLOUD
 from eua_gym.core.server_table import update_server_row
 from eua_gym.online import history, movement, scoring
-from eua_gym.online.state import OnlineData, OnlineSettings, OnlineState
+from eua_gym.online.state import UNCOVERED, OnlineData, OnlineSettings, OnlineState
 
 
 @inline
@@ -182,6 +182,7 @@ def reset_episode(data: OnlineData, state: OnlineState, env: int, index: int) ->
     state.served_count[env] = 0
     state.active_count[env] = 0
     state.migration_count[env] = 0
+    state.decision_count[env] = 0
     state.present_user_slots[env] = 0
     state.served_user_slots[env] = 0
     state.active_server_slots[env] = 0
@@ -225,6 +226,16 @@ def advance_to_decision(
 
 
 @inline
+def _record_decision(state: OnlineState, env: int, user: int, server: int) -> None:
+    row = state.decision_count[env]
+    state.decision_count[env] = row + 1
+    if row < state.decisions.shape[1]:
+        state.decisions[env, row, 0] = user
+        state.decisions[env, row, 1] = server if state.covering_count[env] > 0 else UNCOVERED
+        state.decisions[env, row, 2] = state.slot[env]
+
+
+@inline
 def apply_decision(
     data: OnlineData,
     state: OnlineState,
@@ -236,6 +247,7 @@ def apply_decision(
     """Assign the current user to a feasible server or CLOUD. advance_to_decision must follow."""
     user = state.current_user[env]
     state.decided_count[env] += 1
+    _record_decision(state, env, user, server)
     if server != CLOUD:
         departure = data.departures[index, user]
         if state.user_counts[env, server] > 0:

@@ -38,7 +38,8 @@ class OnlineEnv(SimulatorEnv):
         radius: Meters, for a servers file without a radius column.
         capacity: One number or four, for the columns that a servers file lacks.
         user_value: The value of a served user-slot.
-        server_cost: The cost of an active server-slot, unless the trace has server_costs.
+        server_cost: The cost of an active server-slot. The default is 2. A trace with its own
+            server_costs uses those, and then this option is an error.
         migration_cost: The cost of assigning a user after its arrival slot.
         distance_cost: The cost per meter of a served user-slot.
         rejection_cost: The cost of sending an arrival to the cloud.
@@ -72,7 +73,7 @@ class OnlineEnv(SimulatorEnv):
         radius: float | None = None,
         capacity: float | Sequence[float] | None = None,
         user_value: float = 1.0,
-        server_cost: float = DEFAULT_SERVER_COST,
+        server_cost: float | None = None,
         migration_cost: float = 3.0,
         distance_cost: float = 0.0,
         rejection_cost: float = 0.0,
@@ -101,7 +102,7 @@ class OnlineEnv(SimulatorEnv):
         )
         objective = OnlineObjective(
             user_value=user_value,
-            server_cost=server_cost,
+            server_cost=DEFAULT_SERVER_COST if server_cost is None else server_cost,
             migration_cost=migration_cost,
             distance_cost=distance_cost,
             rejection_cost=rejection_cost,
@@ -115,7 +116,10 @@ class OnlineEnv(SimulatorEnv):
             observe_duration=observe_duration,
         )
         simulator = OnlineSimulator(
-            OnlineScenario(traces), objective.validate_coefficients(), observation_options
+            OnlineScenario(traces),
+            objective.validate_coefficients(),
+            observation_options,
+            is_server_cost_explicit=server_cost is not None,
         )
         super().__init__(simulator, render_mode)
 
@@ -133,6 +137,15 @@ class OnlineEnv(SimulatorEnv):
     def current_user(self) -> int:
         """The row of the user that the next step decides for."""
         return self.simulator.get_current_user(0)
+
+    @property
+    def schedule(self) -> np.ndarray:
+        """(n_rows, 4) integers: user, server, first slot and end slot, which is exclusive.
+
+        A row is an uninterrupted stay of a user on a server, and the order is by first slot and
+        user. In a running episode, an ongoing stay ends after the current slot.
+        """
+        return self.simulator.get_schedule(0)
 
 
 class OnlineVectorEnv(SimulatorVectorEnv):

@@ -16,11 +16,13 @@ from eua_gym.observation import Bounds, ObservationConfig
 from eua_gym.online import kernels
 from eua_gym.online.features import OnlineCandidateField, OnlineContextField
 from eua_gym.online.objective import OnlineObjective
+from eua_gym.online.schedule import convert_decisions
 from eua_gym.online.state import InfoField, OnlineData, OnlineSettings, OnlineState
-from eua_gym.protocols import Decision
+from eua_gym.protocols import Decision, ProblemSource
 from eua_gym.simulator import BatchedSimulator
 
 MAX_RECORDED_REWARDS = 500_000_000
+MIN_RESERVED_STEPS = 256
 
 
 @jit
@@ -34,7 +36,14 @@ def _sort_slots(slots: np.ndarray, n_slots: int) -> np.ndarray:
 
 
 class OnlineSimulator(BatchedSimulator[Trace, OnlineData, OnlineState]):
-    """One step is one decision."""
+    """One step is one decision.
+
+    Args:
+        scenario: The source of traces.
+        objective: The coefficients of the score.
+        observation_options: The observation options that the env was given.
+        is_server_cost_explicit: Whether the env was given server_cost, which no trace may override.
+    """
 
     problem_type = Trace
     data_type = OnlineData
@@ -48,6 +57,26 @@ class OnlineSimulator(BatchedSimulator[Trace, OnlineData, OnlineState]):
     has_time = True
 
     objective: OnlineObjective
+
+    def __init__(
+        self,
+        scenario: ProblemSource[Trace],
+        objective: OnlineObjective,
+        observation_options: ObservationConfig,
+        is_server_cost_explicit: bool = False,
+    ) -> None:
+        super().__init__(scenario, objective, observation_options)
+        self.is_server_cost_explicit = is_server_cost_explicit
+        if is_server_cost_explicit:
+            self._check_server_costs(scenario.sample(0))
+
+    def _check_server_costs(self, trace: Trace) -> None:
+        if self.is_server_cost_explicit and trace.server_costs is not None:
+            raise ValueError(
+                f"server_cost={self.objective.server_cost:g} would have no effect: the trace, its "
+                "generator or the servers file has its own server costs, which override it. Omit "
+                "server_cost, or remove those costs"
+            )
 
     def get_observation_defaults(self, options: ObservationConfig) -> ObservationConfig:
         return ObservationConfig(cloud="always", observe_duration=False)
@@ -79,6 +108,7 @@ class OnlineSimulator(BatchedSimulator[Trace, OnlineData, OnlineState]):
         )
 
     def _get_sizes(self, problem: Trace) -> dict[str, int]:
+        self._check_server_costs(problem)
         recorded_slots = problem.n_slots if self.rollout.record_credit else 1
         if self.num_envs * recorded_slots * problem.n_servers > MAX_RECORDED_REWARDS:
             raise ValueError(
@@ -95,6 +125,7 @@ class OnlineSimulator(BatchedSimulator[Trace, OnlineData, OnlineState]):
             "bucket_bounds": len(problem.grid.indptr),
             "bucket_entries": len(problem.grid.servers),
             "recorded_slots": recorded_slots,
+            "decisions": 1,  # Only reserve_steps adds rows, so a trainer records none.
         }
 
     def _load_problem(self, data: OnlineData, index: int, problem: Trace) -> None:
@@ -121,8 +152,37 @@ class OnlineSimulator(BatchedSimulator[Trace, OnlineData, OnlineState]):
         n_users = self.get_problem(env_index).n_users
         return self.backend.to_numpy(self.state.allocation[env_index, :n_users]).astype(np.int64)
 
+    def reserve_steps(self) -> int:
+        used_count = int(self.backend.to_numpy(self.state.decision_count).max())
+        if self.sizes["decisions"] < used_count + MIN_RESERVED_STEPS:
+            # Each user has at least one decision, and no more unless it moves.
+            row_count = max(self.sizes["users"], used_count + used_count // 2) + MIN_RESERVED_STEPS
+            self._reserve_arrays([{"decisions": row_count}], self.sizes["problems"])
+        return self.sizes["decisions"] - used_count
+
+    def get_decisions(self, env_index: int) -> np.ndarray:
+        """Return the (n_decisions, 3) user, server and slot of the episode's decisions so far."""
+        count = int(self.require_reset().state.decision_count[env_index])
+        if count > self.sizes["decisions"]:
+            raise RuntimeError("the decisions were not recorded: step the env, not its simulator")
+        return self.backend.to_numpy(self.state.decisions[env_index, :count]).astype(np.int64)
+
+    def get_schedule(self, env_index: int) -> np.ndarray:
+        """Return the (n_rows, 4) user, server, first slot and end slot of each stay so far."""
+        decisions = self.get_decisions(env_index)
+        state = self.state
+        pending = slice(int(state.decided_count[env_index]), int(state.pending_count[env_index]))
+        pending_users = self.backend.to_numpy(state.pending_users[env_index, pending])
+        trace = self.get_problem(env_index)
+        rows = convert_decisions(trace, decisions, self.get_slot(env_index), pending_users)
+        return rows[rows[:, 1] >= 0]
+
     def get_attribute_getters(self) -> dict[str, Callable[[int], object]]:
-        getters = {"slot": self.get_slot, "current_user": self.get_current_user}
+        getters = {
+            "slot": self.get_slot,
+            "current_user": self.get_current_user,
+            "schedule": self.get_schedule,
+        }
         return super().get_attribute_getters() | getters
 
     def get_fractions(self) -> tuple[str, ...]:

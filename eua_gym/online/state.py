@@ -6,6 +6,8 @@ from typing import Annotated, NamedTuple
 from edgegym.structs import Array
 from eua_gym.online.objective import OnlineObjective
 
+UNCOVERED = -2  # The server in OnlineState.decisions for a user that no server covers.
+
 
 class InfoField(IntEnum):
     """Columns of OnlineState.info, which an env converts in one call."""
@@ -118,6 +120,10 @@ class OnlineState(NamedTuple):
     served_user_slots: Annotated[Array, "int64[envs]"]
     active_server_slots: Annotated[Array, "int64[envs]"]
     distance_sum: Annotated[Array, "float64[envs]"]
+
+    # The user, server and slot of the episode's decisions, as far as the rows last.
+    decision_count: Annotated[Array, "int64[envs]"]
+    decisions: Annotated[Array, "int32[envs, decisions, 3]"]
 
     # The history in the candidate observation. A "recent" sum decays in each slot.
     observed_arrivals: Annotated[Array, "int64[envs]"]

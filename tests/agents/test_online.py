@@ -42,6 +42,8 @@ def test_hindsight_equals_brute_force_and_is_below_the_bound(seed, mobile):
         make_trace(seed, mobile, 4, 2),
         {"server_cost": 0.4, "migration_cost": 0.5, "distance_cost": 0.002},
     )
+    if trace.server_costs is not None:
+        del costs["server_cost"]
     summary = agents.evaluate(
         ["hindsight", "upper-bound"], "EUA-Online-v0", [trace], **costs
     ).summary()

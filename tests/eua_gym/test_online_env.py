@@ -58,6 +58,8 @@ def test_episode_follows_the_oracle(observation, mobile, seed):
         trace = gymnasium.make(IDS[mobile], server_fraction=0.1, **SHORT).unwrapped.scenario.sample(
             0
         )
+    if trace.server_costs is not None:
+        del costs["server_cost"]
     env = gymnasium.make(IDS[0], trace=trace, observation=observation, **costs).unwrapped
     history = [(env.reset()[0], 0, False)]
 
