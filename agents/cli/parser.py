@@ -3,12 +3,12 @@
 import argparse
 from collections.abc import Sequence
 
-from agents.cli import allocate, benchmark, evaluate, reproduce, trace, train
+from agents.cli import allocate, benchmark, evaluate, replay, reproduce, trace, train
 from agents.cli.errors import exit_on_error
 from agents.cli.output import escape_unencodable_output
 from edgegym import __version__
 
-COMMANDS = (allocate, train, evaluate, trace, reproduce, benchmark)
+COMMANDS = (allocate, train, evaluate, trace, replay, reproduce, benchmark)
 
 
 def build_parser() -> argparse.ArgumentParser:
