@@ -21,12 +21,12 @@ from eua_gym.online.generator import DEFAULT_SPEED_RANGE
 AGENT_NAMES = ("nearest", "mcf", "nearest-active", "longest-dwell", "droeua", "online")
 TRACE_COUNT = 3
 RENT_DEVIATION = 0.6  # Of the logarithm.
-CITY_SERVER_COUNT = 125
+CITY_SERVER_COUNT = 65
 # The sessions, servers and slots of the timed traces.
 TIMED_SIZES = (
-    (2000, 125, 240),
+    (2000, CITY_SERVER_COUNT, 240),
     (2000, 3000, 240),
-    (200_000, 125, 24_000),
+    (200_000, CITY_SERVER_COUNT, 24_000),
     (200_000, 3000, 1440),
 )
 LARGEST_SIZE = (2_000_000, 3000, 14_400)

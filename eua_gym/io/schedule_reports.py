@@ -34,8 +34,8 @@ def check_workbook(path: Path, header: Sequence[str]) -> None:
 
 
 def _select_ids(ids: Sequence[str] | None, rows: np.ndarray) -> np.ndarray:
-    """Return the ids of rows (n,), or without ids the rows counted from 1."""
-    return rows + 1 if ids is None else np.array(ids, object)[rows]
+    """Return the ids of rows (n,), or the rows themselves if there are no ids."""
+    return rows if ids is None else np.array(ids, object)[rows]
 
 
 def _format_slots(trace: Trace, *columns: np.ndarray) -> np.ndarray:
@@ -89,7 +89,7 @@ def write_schedule(path: Path, trace: Trace, schedule: np.ndarray) -> None:
         _select_ids(trace.user_ids, users),
         _select_ids(trace.server_ids, servers),
         *_format_slots(trace, first_slots, end_slots),
-        users + 1,
+        users,
     ]
     _write_columns(path, SCHEDULE_HEADER, columns)
 
@@ -101,7 +101,7 @@ def write_unserved(path: Path, trace: Trace, unserved: np.ndarray) -> None:
         _select_ids(trace.user_ids, users),
         *_format_slots(trace, first_slots, end_slots),
         np.array([REASONS[reason] for reason in reasons.tolist()], object),
-        users + 1,
+        users,
     ]
     _write_columns(path, UNSERVED_HEADER, columns)
 
@@ -111,7 +111,7 @@ def _get_resource_names(trace: Trace) -> Sequence[str]:
         return trace.resource_names
     if trace.n_resources == len(STANDARD_RESOURCES):
         return STANDARD_RESOURCES
-    return [f"resource_{index + 1}" for index in range(trace.n_resources)]
+    return [f"resource_{index}" for index in range(trace.n_resources)]
 
 
 def write_server_loads(path: Path, trace: Trace, schedule: np.ndarray) -> None:
@@ -125,6 +125,8 @@ def write_server_loads(path: Path, trace: Trace, schedule: np.ndarray) -> None:
     titles = []
     for index, name in enumerate(_get_resource_names(trace)):
         capacities = _convert_amounts(trace.servers[:, CAPACITY_OFFSET + index])
+        if path.suffix.lower() == ".csv":  # Formatting a float in every row would dominate.
+            capacities = np.array([str(capacity) for capacity in capacities.tolist()], object)
         titles += [f"{name}_load", f"{name}_capacity"]
         columns += [_convert_amounts(loads[:, index]), capacities[servers]]
     _write_columns(path, LOAD_HEADER, columns, titles)

@@ -62,10 +62,10 @@ def test_outputs_have_ids_and_clock_times(run_replay):
     text = run_replay("--servers-out loads.csv --unserved-out unserved.csv --plot plot.svg")
     assert read_rows("out.csv") == [
         ["user", "server", "start", "end", "session"],
-        ["007", "west", TIMES[0], TIMES[2], "1"],
-        ["'=bob", "west", TIMES[0], TIMES[2], "2"],
-        ["007", "east", TIMES[2], TIMES[4], "1"],
-        ["007", "west", TIMES[3], TIMES[4], "4"],
+        ["007", "west", TIMES[0], TIMES[2], "0"],
+        ["'=bob", "west", TIMES[0], TIMES[2], "1"],
+        ["007", "east", TIMES[2], TIMES[4], "0"],
+        ["007", "west", TIMES[3], TIMES[4], "3"],
     ]
     assert read_rows("loads.csv") == [
         ["server", "start", "end", "users", "cpu_load", "cpu_capacity"],
@@ -77,8 +77,8 @@ def test_outputs_have_ids_and_clock_times(run_replay):
     ]
     assert read_rows("unserved.csv") == [
         ["user", "start", "end", "reason", "session"],
-        ["far", TIMES[0], TIMES[1], "no_coverage", "5"],
-        ["cy", TIMES[1], TIMES[3], "no_capacity", "3"],
+        ["far", TIMES[0], TIMES[1], "no_coverage", "4"],
+        ["cy", TIMES[1], TIMES[3], "no_capacity", "2"],
     ]
     lines = [" ".join(line.split()) for line in text.splitlines()]
     assert "Served share 70.00% 70.00%" in lines
@@ -104,7 +104,7 @@ def test_json_summary(run_replay):
 def test_trace_without_metadata_gives_row_numbers_and_slots(run_replay):
     create_trace(None).save("trace.npz")
     assert "Active server-slots 5 5" in " ".join(run_replay().split())
-    assert read_rows("out.csv")[3] == ["1", "2", "2", "4", "1"]
+    assert read_rows("out.csv")[3] == ["0", "1", "2", "4", "0"]
 
 
 def test_agent_that_prefers_the_cloud_serves_unless_it_may_reject(run_replay, monkeypatch):
@@ -118,7 +118,7 @@ def test_agent_that_prefers_the_cloud_serves_unless_it_may_reject(run_replay, mo
     assert (agent["served_share"], agent["rent"], agent["overridden_decisions"]) == (0, 0, 0)
     assert len(read_rows("out.csv")) == 1
     assert [row[3] for row in read_rows("loads.csv")[1:]] == ["0", "0"]
-    assert read_rows("unserved.csv")[1] == ["007", TIMES[0], TIMES[4], "rejected", "1"]
+    assert read_rows("unserved.csv")[1] == ["007", TIMES[0], TIMES[4], "rejected", "0"]
 
 
 @pytest.mark.parametrize("name", ["random", "droeua", "online"])
