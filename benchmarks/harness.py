@@ -15,6 +15,14 @@ from agents.evaluation.statistics import compute_ci_half_width, format_interval
 from eua_gym import Instance
 
 MELBOURNE = "EUA-Melbourne-v0"
+# A process inherits its parent's peak memory, so a small one starts the command.
+_COMMAND_SCRIPT = """
+import resource, subprocess, sys, time
+start_time = time.perf_counter()
+subprocess.run([sys.executable, "-m", "agents.cli", *sys.argv[1:]], check=True)
+print(time.perf_counter() - start_time, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+_MAXRSS_PER_MEGABYTE = 2**20 if sys.platform == "darwin" else 2**10
 
 
 def measure_seconds(function: Callable[[], Any], repeats: int = 5, warm: bool = True) -> float:
@@ -49,6 +57,12 @@ def run_python(*arguments: Any, **environment: str) -> str:
     if done.returncode:
         raise RuntimeError(done.stderr)
     return done.stdout
+
+
+def measure_command(*arguments: object) -> tuple[float, int]:
+    """Run `edgegym` in a new process. Return its seconds, and its peak memory in MB."""
+    *_, seconds, maxrss = run_python("-c", _COMMAND_SCRIPT, *arguments).split()
+    return float(seconds), int(maxrss) // _MAXRSS_PER_MEGABYTE
 
 
 def format_mean(values: Any, scale: float = 100, digits: int = 2) -> str:

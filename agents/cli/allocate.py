@@ -51,7 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--utilization-weight", type=float, help="maximize the paper's reward at this weight"
     )
-    add_file_arguments(parser)
+    add_file_arguments(parser, "users")
 
 
 def run_command(args: argparse.Namespace) -> None:

@@ -1,11 +1,14 @@
 """The flags that describe input files, shared by allocate and trace."""
 
 import argparse
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TypedDict
 
 from agents.cli.values import split_assignments
+
+_SELECTED_HEADER = re.compile(r"([^,(]+):(.*)")
 
 
 class FileOptions(TypedDict):
@@ -17,16 +20,19 @@ class FileOptions(TypedDict):
     decimal: str | None
     coordinates: str | None
     columns: dict[str, str]
+    header: dict[str, str] | None
 
 
-def add_file_arguments(parser: argparse.ArgumentParser) -> None:
+def add_file_arguments(parser: argparse.ArgumentParser, users_label: str) -> None:
+    """users_label is the name by which --column and --header select the file of the users."""
     parser.add_argument("--radius", type=float, help="meters, if the file has none (default: 150)")
     parser.add_argument(
-        "--capacity", type=float, nargs="+", help="one value or four, likewise (default: 35)"
+        "--capacity",
+        type=float,
+        nargs="+",
+        help="one value or four, for the cpu, memory, storage and bandwidth that the servers lack",
     )
-    parser.add_argument(
-        "--demand", type=float, nargs="+", help="one value or four, likewise (default: 2 3 3 4)"
-    )
+    parser.add_argument("--demand", type=float, nargs="+", help="the same for the users")
     parser.add_argument(
         "--decimal", choices=(".", ","), help="the decimal mark, if a file leaves it ambiguous"
     )
@@ -37,9 +43,29 @@ def add_file_arguments(parser: argparse.ArgumentParser) -> None:
         "--column",
         action="append",
         default=[],
-        metavar="TITLE=NAME",
-        help="the meaning of a column, such as cores=cpu, or TITLE=ignore",
+        metavar="[FILE:]TITLE=NAME",
+        help="the meaning of a column, such as cores=cpu, or TITLE=ignore; FILE is servers or "
+        f"{users_label}",
     )
+    parser.add_argument(
+        "--header",
+        action="append",
+        default=[],
+        metavar="[FILE:]TITLES",
+        help="the titles of a file without a header, such as id,latitude,longitude",
+    )
+
+
+def _split_headers(texts: Iterable[str]) -> dict[str, str] | None:
+    """Return the titles by file. The key of those without a FILE: is ""."""
+    headers: dict[str, str] = {}
+    for text in texts:
+        match = _SELECTED_HEADER.fullmatch(text)
+        file, titles = match.groups() if match else ("", text)
+        if file in headers:
+            raise ValueError(f"--header is given twice for one file, got {text!r}")
+        headers[file] = titles
+    return headers or None
 
 
 def get_file_options(args: argparse.Namespace) -> FileOptions:
@@ -50,6 +76,7 @@ def get_file_options(args: argparse.Namespace) -> FileOptions:
         decimal=args.decimal,
         coordinates=args.coordinates,
         columns=split_assignments(args.column),
+        header=_split_headers(args.header),
     )
 
 

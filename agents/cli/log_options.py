@@ -8,7 +8,7 @@ from agents.cli.file_options import add_file_arguments, get_file_options
 
 if TYPE_CHECKING:
     from eua_gym import Trace
-    from eua_gym.io import Tables
+    from eua_gym.io import LogTables
 
 
 def add_log_arguments(
@@ -16,7 +16,9 @@ def add_log_arguments(
 ) -> None:
     """Add --sessions and --gps to the group source, and the other flags to parser."""
     source.add_argument("--sessions", type=Path, help="a row per session: start, end and position")
-    source.add_argument("--gps", type=Path, help="a row per fix: id, time and position")
+    source.add_argument(
+        "--gps", type=Path, help="a row per fix: id, time and position; or Geolife's directory"
+    )
     parser.add_argument(
         "--servers", type=Path, help="default: a server at each distinct position of the sessions"
     )
@@ -25,9 +27,29 @@ def add_log_arguments(
         "--max-gap", type=float, help="seconds without a fix that end a GPS session (default: 1800)"
     )
     parser.add_argument(
-        "--date-order", choices=("day-first", "month-first"), help="if the dates leave it ambiguous"
+        "--time-format",
+        help="a format of strptime, such as '%%d/%%m/%%y %%H:%%M'; or for numbers: slots, seconds, "
+        "milliseconds, another unit, or spreadsheet (default: the listed format that fits)",
     )
-    add_file_arguments(parser)
+    parser.add_argument(
+        "--date-order",
+        choices=("day-first", "month-first", "year-first"),
+        help="if the dates leave it ambiguous",
+    )
+    parser.add_argument(
+        "--time-zone", help="the zone of times without an offset, such as Europe/Vienna or UTC+2"
+    )
+    parser.add_argument(
+        "--repeated-hour",
+        choices=("first", "second", "in-order"),
+        help="how to read a time that occurs twice as the clocks go back",
+    )
+    parser.add_argument(
+        "--rent-per",
+        choices=("slot", "second", "minute", "hour", "day", "week", "month", "year"),
+        help="the period of the servers' rents",
+    )
+    add_file_arguments(parser, "log")
 
 
 def list_given_log_flags(args: argparse.Namespace) -> list[str]:
@@ -39,7 +61,7 @@ def list_given_log_flags(args: argparse.Namespace) -> list[str]:
     return [f"--{name.replace('_', '-')}" for name in names]
 
 
-def read_log_arguments(args: argparse.Namespace) -> tuple[Trace, Tables]:
+def read_log_arguments(args: argparse.Namespace) -> tuple[Trace, LogTables]:
     from eua_gym.io import read_log
 
     return read_log(
@@ -48,14 +70,21 @@ def read_log_arguments(args: argparse.Namespace) -> tuple[Trace, Tables]:
         gps=args.gps,
         slot_seconds=args.slot_seconds,
         max_gap=args.max_gap,
+        time_format=args.time_format,
         date_order=args.date_order,
+        time_zone=args.time_zone,
+        repeated_hour=args.repeated_hour,
+        rent_per=args.rent_per,
         **get_file_options(args),
     )
 
 
-def describe_log(tables: Tables) -> dict[str, str]:
+def describe_log(tables: LogTables) -> dict[str, str]:
     """Return the summary's lines about how a log was read, by label."""
     return {
+        "Format": tables.time_format,
+        "First": tables.first_time,
+        "Last": tables.last_time,
         "Assumed": "; ".join(tables.defaults_applied),
         "Not read": ", ".join(tables.unread_columns),
     }

@@ -106,11 +106,13 @@ class Scenario:
         self.config = config = InstanceConfig(city=city, **options)
         self.generator = config.generator
         self.fixed_problem = config.instance
+        self.cost_title: str | None = None  # Of a servers file.
         if config.generator is None and config.instance is None:
             servers = _generate_city_servers(config) if config.servers is None else config.servers
             n_users = DEFAULT_USER_COUNT if config.n_users is None else config.n_users
             if config.has_file:
                 tables = _read_files(config, servers)
+                self.cost_title = tables.cost_title
                 if tables.users is None:
                     self.generator = UniformUserGenerator(
                         tables.servers, n_users, tables.server_costs, is_down=tables.is_down

@@ -1,13 +1,12 @@
 """Reads the planning limits: users' priority and max_distance, and servers' status."""
 
 import re
-import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
 from edgegym.validation import MAX_VALUE
+from eua_gym.core.planning_limits import PlanningLimits
 from eua_gym.io.columns import ColumnFile
 from eua_gym.io.titles import IGNORE, MAX_DISTANCE, PRIORITY, STATUS, Column
 
@@ -18,20 +17,11 @@ _WORD_SEPARATOR = re.compile(r"[\s_-]+")
 _DISTANCE_LIMIT_PATTERN = re.compile(r"\bmax(imum)? ?dist|\bdist\w* (max|limit)")
 
 
-@dataclass(frozen=True, eq=False)
-class Limits:
-    """The fields of Tables with these names. Each is None without its column."""
-
-    priorities: np.ndarray | None = None
-    max_distances: np.ndarray | None = None
-    is_down: np.ndarray | None = None
-
-
-def read_limits(files: Mapping[str, ColumnFile], defaults_applied: list[str]) -> Limits:
+def read_limits(files: Mapping[str, ColumnFile], defaults_applied: list[str]) -> PlanningLimits:
     """Read the limits from the file of each role. Append what is assumed to defaults_applied."""
-    is_down = _read_down_mask(files["server"]) if "server" in files else None
+    is_down = read_down_mask(files["server"]) if "server" in files else None
     if "user" not in files:
-        return Limits(is_down=is_down)
+        return PlanningLimits(is_down=is_down)
     file = files["user"]
     priority_column = file.find_column(PRIORITY)
     distance_column = file.find_column(MAX_DISTANCE)
@@ -45,7 +35,7 @@ def read_limits(files: Mapping[str, ColumnFile], defaults_applied: list[str]) ->
         max_distances = _read_max_distances(file, distance_column, defaults_applied)
     else:
         _check_no_distance_limit(file)
-    return Limits(priorities, max_distances, is_down)
+    return PlanningLimits(priorities=priorities, max_distances=max_distances, is_down=is_down)
 
 
 def _read_priorities(file: ColumnFile, column: Column, defaults_applied: list[str]) -> np.ndarray:
@@ -80,23 +70,30 @@ def _check_no_distance_limit(file: ColumnFile) -> None:
             raise file.make_mapping_error(problem, column, "max_distance")
 
 
-def _read_down_mask(file: ColumnFile) -> np.ndarray | None:
+def read_down_mask(file: ColumnFile) -> np.ndarray | None:
     """Return the (n_servers,) servers whose status is one of DOWN_STATUSES, or None."""
     column = file.find_column(STATUS)
     if column is None:
         return None
     file.read_positions.add(column.position)
-    texts = file.sheet.get_texts(column.position)
+    cells = file.get_cells(column)
+    texts = cells.texts.tolist()
     statuses = [_WORD_SEPARATOR.sub(" ", text).casefold() for text in texts]
     for index, status in enumerate(statuses):
         if status not in UP_STATUSES and status not in DOWN_STATUSES:
             cause = f"the status {texts[index]!r} is unknown" if status else "the cell is empty"
-            option = shlex.quote(f"{column.title}={IGNORE}")
             problem = (
                 f"{cause}. A server is up with {', '.join(map(repr, UP_STATUSES))}, and down with "
                 f"{', '.join(map(repr, DOWN_STATUSES))}. To treat every server as up, pass "
-                f"--column {option} (in Python: read_tables(..., columns={{{column.title!r}: "
-                f"{IGNORE!r}}}))"
+                f"{file.format_option(column, IGNORE)} (in Python: columns={{{column.title!r}: "
+                f"{IGNORE!r}}})"
             )
-            raise file.sheet.make_error(problem, column.position, index)
+            raise cells.make_error(problem, index)
     return np.array([status in DOWN_STATUSES for status in statuses])
+
+
+def check_no_max_distance(log: ColumnFile) -> None:
+    """Raise if a log has a distance limit, which the online envs would exceed."""
+    if column := log.find_column(MAX_DISTANCE):
+        problem = f"a trace has no max_distance; skip it with {log.format_option(column, IGNORE)}"
+        raise log.make_header_error(problem, column)

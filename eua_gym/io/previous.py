@@ -11,7 +11,9 @@ import numpy as np
 from edgegym.tables import unescape_text
 from eua_gym.core.instance import MAX_USERS
 from eua_gym.core.rules import CLOUD
-from eua_gym.io.sheets import Cell, Sheet, TableError, check_file, read_sheet
+from eua_gym.io.containers import check_file
+from eua_gym.io.headers import LayoutFinder, read_sheet
+from eua_gym.io.sheets import TEXT, Cells, TableError
 from eua_gym.io.titles import MAX_TITLE_LENGTH, parse_title
 
 REMOVED_SERVER = CLOUD - 1
@@ -47,15 +49,12 @@ class PreviousAllocation:
 def match_previous(tables: IdSource, path: Path) -> PreviousAllocation:
     """Return the result of Tables.match_previous."""
     _check_has_ids(tables, path)
-    if path.suffix.lower() == ".geojson":
-        sheet = _read_geojson(path)
-    else:
-        sheet = read_sheet(path, _is_header, "user and server", MAX_USERS)
-    user_column, server_column = _find_columns(sheet)
+    read_columns = _read_geojson if path.suffix.lower() == ".geojson" else _read_table
+    user_cells, server_cells = read_columns(path)
 
-    sheet.parse_ids(user_column)  # Raises for an empty or a duplicate id.
-    users = _match_column(sheet, user_column, "user", tables.user_ids)
-    servers = _match_column(sheet, server_column, "server", tables.server_ids)
+    user_cells.parse_ids()  # Raises for an empty or a duplicate id.
+    users = _match_column(user_cells, "user", tables.user_ids)
+    servers = _match_column(server_cells, "server", tables.server_ids)
 
     is_known_user = users != _UNKNOWN_ID
     is_unknown_server = servers == _UNKNOWN_ID
@@ -84,20 +83,30 @@ def _parse_titles(titles: Iterable[str]) -> list[str]:
     return [" ".join(column.words).removesuffix(" id") for column in columns]
 
 
-def _is_header(titles: list[str]) -> bool:
+def _has_any_role(titles: list[str]) -> bool:
     return any(name in _ROLES for name in _parse_titles(titles))
 
 
-def _find_columns(sheet: Sheet) -> list[int]:
-    """Return the positions of the user column and the server column."""
+def _has_both_roles(titles: list[str]) -> bool:
+    return set(_parse_titles(titles)).issuperset(_ROLES)
+
+
+def _read_table(path: Path) -> list[Cells]:
+    """Return the user column and the server column."""
+    finder = LayoutFinder(path, MAX_USERS)
+    layout = finder.find_header(_has_both_roles) or finder.find_header(_has_any_role)
+    if layout is None:
+        raise finder.make_missing_header_error("user and server")
+    sheet = read_sheet(path, layout, MAX_USERS)
     names = _parse_titles(sheet.header)
     missing_names = [name for name in _ROLES if name not in names]
     if missing_names:
-        raise sheet.make_error(f"the header has no column {missing_names[0]!r}", len(names) - 1)
-    return [names.index(name) for name in _ROLES]
+        problem = f"the header has no column {missing_names[0]!r}"
+        raise sheet.make_header_error(problem, len(names) - 1)
+    return [sheet.columns[names.index(name)] for name in _ROLES]
 
 
-class _FeatureRow(list[Cell]):
+class _FeatureRow(list[str]):
     """The user and the server of a GeoJSON feature. The type distinguishes it from a JSON array."""
 
 
@@ -108,10 +117,12 @@ def _reduce_feature(members: dict[str, object]) -> object:
     properties = members.get("properties")
     if not isinstance(properties, dict) or not all(name in properties for name in _ROLES):
         raise ValueError("each feature must have the properties 'user' and 'server'")
-    return _FeatureRow("" if properties[name] is None else properties[name] for name in _ROLES)
+    return _FeatureRow(
+        "" if properties[name] is None else str(properties[name]).strip() for name in _ROLES
+    )
 
 
-def _read_geojson(path: Path) -> Sheet:
+def _read_geojson(path: Path) -> list[Cells]:
     """Return the user and server properties of a FeatureCollection. Row n is its nth feature."""
     check_file(path)
     try:
@@ -121,16 +132,18 @@ def _read_geojson(path: Path) -> Sheet:
     rows = collection.get("features") if isinstance(collection, dict) else None
     if not isinstance(rows, list) or {type(row) for row in rows} != {_FeatureRow}:
         raise TableError(f"{path} is not a GeoJSON FeatureCollection with at least one feature")
-    row_numbers = list(range(1, len(rows) + 1))
-    return Sheet(path, list(_ROLES), header_row=0, row_numbers=row_numbers, rows=rows, separator="")
+    row_numbers = np.arange(1, len(rows) + 1)
+    is_number = np.zeros(len(rows), bool)
+    columns = zip(_ROLES, np.array(rows, TEXT).T, strict=True)
+    return [Cells(path, role, row_numbers, texts, is_number) for role, texts in columns]
 
 
-def _match_column(sheet: Sheet, column: int, role: str, ids: Sequence[str]) -> np.ndarray:
+def _match_column(cells: Cells, role: str, ids: Sequence[str]) -> np.ndarray:
     """Return the (n_rows,) index of each cell in ids: CLOUD if it is empty, or else _UNKNOWN_ID.
 
     A cell is looked up as it is, and then without the escape that write_table may have added.
     """
-    names = sheet.get_texts(column)
+    names = cells.texts.tolist()
     indices_by_id = {name: index for index, name in enumerate(ids)} | {"": CLOUD}
     indices = np.array(
         [
@@ -155,11 +168,11 @@ def _match_column(sheet: Sheet, column: int, role: str, ids: Sequence[str]) -> n
                 f". {name!r} differs from its id {similar_id!r} only in leading zeros, which a "
                 "spreadsheet removes when it saves a CSV file; restore them, or use xlsx files"
             )
-            raise sheet.make_error(problem, column, row)
+            raise cells.make_error(problem, row)
     if not has_match:
         row, name = next(iter(unknown_names.items()))
         problem += f", such as {name!r}"
         if role == "server":
             problem += "; if those servers were removed, list them with the status 'down' instead"
-        raise sheet.make_error(problem, column, row)
+        raise cells.make_error(problem, row)
     return indices

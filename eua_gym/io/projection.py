@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from eua_gym.core.instance import RADIUS_COLUMN
-from eua_gym.io.columns import DEGREE_AXES, MAX_DEGREES, PLANE_AXES, ColumnFile
+from eua_gym.io.columns import MAX_DEGREES, ColumnFile
+from eua_gym.io.positions import DEGREE_AXES, PLANE_AXES
 
 EARTH_RADIUS = 6_371_000
 # Within this distance of the center, the equidistant projection errs by under 0.005%.
@@ -81,7 +82,7 @@ def select_axes(
             problem = f"this file is in degrees, but {others[0]} is in meters (x and y)"
             if coordinates == "meters":
                 problem = "this file is in degrees, but --coordinates is meters"
-            raise file.sheet.make_error(problem, column.position)
+            raise file.make_header_error(problem, column)
     return [PLANE_AXES] * len(files), False
 
 
@@ -99,20 +100,24 @@ def check_not_degrees(file: ColumnFile, points: np.ndarray, max_radius: float) -
     hundredths = points * 100
     has_many_decimals = (abs(hundredths - hundredths.round()) > 1e-6).any()
     if max_radius > spread or (has_many_decimals and max_radius >= MIN_RADIUS_IN_METERS):
-        raise file.sheet.make_error(
+        raise file.get_cells(column).make_error(
             "x and y look like degrees, and would be read as meters; pass --coordinates degrees "
             "(x is the longitude) or --coordinates meters (in Python: coordinates=)",
-            column.position,
             0,
         )
 
 
 def check_not_swapped(
-    file: ColumnFile, axis: str, points: np.ndarray, swapped: np.ndarray, servers: np.ndarray
+    file: ColumnFile,
+    axis: str,
+    points: np.ndarray,
+    swapped: np.ndarray,
+    servers: np.ndarray,
+    advice: str,
 ) -> None:
     """Raise for a row that is far from servers (n, 3 + R) but near them with its axes swapped.
 
-    points and swapped are (n_rows, 2), on the plane.
+    points and swapped are (n_rows, 2), on the plane. advice applies if all rows are swapped.
     """
     column = file.find_column(axis)
     assert column is not None
@@ -128,4 +133,5 @@ def check_not_swapped(
     is_far = compute_box_distances(points) > far_distance
     is_swapped = is_far & (compute_box_distances(swapped) <= radius)
     problem = "the coordinates seem swapped: only with its axes exchanged is this row near a server"
-    file.sheet.check_rows(is_swapped, column.position, problem)
+    is_whole_file = is_far.all()
+    file.get_cells(column).check_rows(is_swapped, problem, advice if is_whole_file else "")

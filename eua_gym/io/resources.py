@@ -4,60 +4,104 @@ files maps a role, "server" or "user", to its file. It lacks a role that is abse
 A function that assumes a value appends a description to defaults_applied.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from edgegym.validation import check_number
 from eua_gym.core.instance import MAX_RESOURCES, STANDARD_RESOURCES
+from eua_gym.io import units
 from eua_gym.io.columns import ColumnFile
-from eua_gym.io.units import get_conversion_factor
+from eua_gym.io.titles import IGNORE, Column
 
 DEFAULT_AMOUNTS = {"server": (35.0, 35.0, 35.0, 35.0), "user": (2.0, 3.0, 3.0, 4.0)}
 AMOUNT_OPTIONS = {"server": "capacity", "user": "demand"}
+OTHER_ROLE = {"server": "user", "user": "server"}
 type Amounts = float | Sequence[float] | None
 
 
+class _Amounts(NamedTuple):
+    """One resource in one file."""
+
+    values: np.ndarray  # (n_rows,)
+    unit: str = ""
+    column: Column | None = None
+    is_default: bool = False
+
+
 def read_resources(
-    files: Mapping[str, ColumnFile], capacity: Amounts, demand: Amounts, defaults_applied: list[str]
+    files: Mapping[str, ColumnFile],
+    roles: Collection[str],
+    options: Mapping[str, Amounts],
+    defaults_applied: list[str],
 ) -> tuple[tuple[str, ...], dict[str, list[np.ndarray]]]:
-    """Return the R resource names, and by role the R (n_rows,) columns of each file."""
-    defaults = {
-        "server": _resolve_default_amounts("server", capacity, files.get("server")),
-        "user": _resolve_default_amounts("user", demand, files.get("user")),
+    """Return the R resource names, and by role the R (n_rows,) columns of each file.
+
+    roles includes those that are arrays. options has the option capacity or demand by role.
+    """
+    option_amounts = {
+        role: _expand_option(role, option, files.get(role))
+        for role, option in options.items()
+        if option is not None
     }
-    resources = _select_resources(files, has_option=capacity is not None or demand is not None)
-    if len(resources) > MAX_RESOURCES:
+    custom_names = _list_custom_names(files)
+    given_names = {}
+    for role in roles:
+        is_complete = role not in files or role in option_amounts
+        names = [
+            name for name in STANDARD_RESOURCES if is_complete or files[role].has_columns(name)
+        ]
+        given_names[role] = names + custom_names
+    if "server" in option_amounts and given_names.get("user") == []:
         raise ValueError(
-            f"the files have {len(resources)} resources ({', '.join(resources)}), and the limit is "
+            f"--capacity has no effect, as {files['user'].sheet.path} has no demands; give them "
+            "with --demand, in the units of the capacities"
+        )
+    names = [
+        name
+        for name in STANDARD_RESOURCES
+        if not custom_names or any(name in names for names in given_names.values())
+    ]
+    names += custom_names
+    if len(names) > MAX_RESOURCES:
+        raise ValueError(
+            f"the files have {len(names)} resources ({', '.join(names)}), and the limit is "
             f"{MAX_RESOURCES}; skip a column with --column 'TITLE=ignore'"
         )
-    amounts: dict[str, list[np.ndarray]] = {role: [] for role in files}
-    for name, is_limit in resources.items():
-        if not is_limit:
-            defaults_applied.append(f"{name} is no limit, as neither file has it")
-        elif name not in STANDARD_RESOURCES:
+
+    columns: dict[str, list[np.ndarray]] = {role: [] for role in files}
+    for name in names:
+        reason = _explain_no_limit(name, given_names, files)
+        if reason:
+            defaults_applied.append(f"{name} is no limit, as {reason}")
+        elif name in custom_names:
             defaults_applied.append(f"{name} is a resource, as both files have it")
+        amounts = {}
         for role, file in files.items():
             if column := file.find_column(name):
-                values = file.read_values(column)
-            elif is_limit:
-                values = np.full(len(file.sheet.rows), defaults[role][name])
-                defaults_applied.append(f"{role} {name} {defaults[role][name]:g}")
+                amounts[role] = _read_amounts(file, column)
+                if reason and role == "user":
+                    amounts[role].values[:] = 0
+            elif reason:
+                amounts[role] = _Amounts(np.zeros(file.sheet.row_count))
             else:
-                values = np.zeros(len(file.sheet.rows))
-            if role == "user" and "server" in files:
-                values *= _get_demand_factor(files["server"], file, name, defaults_applied)
-            amounts[role].append(values)
-    return tuple(resources), amounts
+                index = STANDARD_RESOURCES.index(name)
+                amount = option_amounts.get(role, DEFAULT_AMOUNTS[role])[index]
+                defaults_applied.append(f"{role} {name} {amount:g}")
+                values = np.full(file.sheet.row_count, amount)
+                amounts[role] = _Amounts(values, is_default=role not in option_amounts)
+        if len(amounts) == len(OTHER_ROLE) and not reason:
+            _convert_demands(name, files, amounts, defaults_applied)
+        for role in files:
+            columns[role].append(amounts[role].values)
+    return tuple(names), columns
 
 
-def _resolve_default_amounts(
-    role: str, option: Amounts, file: ColumnFile | None
-) -> dict[str, float]:
+def _expand_option(
+    role: str, option: float | Sequence[float], file: ColumnFile | None
+) -> list[float]:
     """Return the amount of each standard resource for a file that lacks its column."""
-    if option is None:
-        return dict(zip(STANDARD_RESOURCES, DEFAULT_AMOUNTS[role], strict=True))
     name = AMOUNT_OPTIONS[role]
     if np.size(option) not in (1, len(STANDARD_RESOURCES)):
         raise ValueError(f"{name} must be one number or four ({', '.join(STANDARD_RESOURCES)})")
@@ -65,46 +109,137 @@ def _resolve_default_amounts(
         check_number(name, amount)
     if file is None or file.has_columns(*STANDARD_RESOURCES):
         raise ValueError(f"--{name} has no effect: it fills in columns that a {role}s file lacks")
-    amounts = np.full(len(STANDARD_RESOURCES), option, float).tolist()
-    return dict(zip(STANDARD_RESOURCES, amounts, strict=True))
+    return np.full(len(STANDARD_RESOURCES), option, float).tolist()
 
 
-def _select_resources(files: Mapping[str, ColumnFile], has_option: bool) -> dict[str, bool]:
-    """Return the resource names, each with whether it is a limit."""
-    standard_names = [
-        name
-        for name in STANDARD_RESOURCES
-        if any(file.has_columns(name) for file in files.values())
-    ]
-    if "server" not in files or "user" not in files:
-        return dict.fromkeys(STANDARD_RESOURCES, True)
-    user_names = files["user"].list_custom_resource_names()
-    server_names = files["server"].list_custom_resource_names()
-    custom_names = [name for name in server_names if name in user_names]
-    if has_option or not (standard_names or custom_names):
-        return dict.fromkeys([*STANDARD_RESOURCES, *custom_names], True)
-    if custom_names:
-        return dict.fromkeys([*standard_names, *custom_names], True)
-    return {name: name in standard_names for name in STANDARD_RESOURCES}
+def _explain_no_limit(
+    name: str, given_names: Mapping[str, list[str]], files: Mapping[str, ColumnFile]
+) -> str | None:
+    """Return why a resource limits nothing, or None if it is a limit.
+
+    A default demand applies only against a default capacity, and a default capacity only if none
+    is given. Without users, an env generates them, with demands for every standard resource.
+    """
+    if "user" not in given_names or not any(given_names.values()):
+        return None
+    has_capacity = name in given_names["server"]
+    if name not in given_names["user"]:
+        if has_capacity:
+            return f"{files['user'].sheet.path.name} has no demand for it (--demand gives one)"
+        return "neither file has it"
+    if not has_capacity and given_names["server"] and "user" in files:
+        return f"{files['server'].sheet.path.name} has no capacity for it (--capacity gives one)"
+    return None
 
 
-def _get_demand_factor(
-    server_file: ColumnFile, user_file: ColumnFile, name: str, defaults_applied: list[str]
-) -> float:
-    """Return the factor from the users file's unit of a resource to the servers file's."""
-    capacity = server_file.find_column(name)
-    demand = user_file.find_column(name)
-    if capacity is None or demand is None:
-        return 1.0
-    factor = get_conversion_factor(demand.unit, capacity.unit, is_memory=name != "bandwidth")
-    if factor is None:
-        raise user_file.sheet.make_error(
-            f"the unit is {demand.unit!r}, but {server_file.sheet.path} has it in "
-            f"{capacity.unit!r}, and the conversion is unknown or ambiguous; use one unit in both",
-            demand.position,
+def _list_custom_names(files: Mapping[str, ColumnFile]) -> list[str]:
+    """Return the other resources of both files. Raise for a column that may or may not be one."""
+    if len(files) < len(OTHER_ROLE):
+        return []
+    user_columns = {column.name: column for column in _list_possible_resources(files["user"])}
+    names = []
+    for column in _list_possible_resources(files["server"]):
+        user_column = user_columns.get(column.name)
+        if user_column is None:
+            continue
+        if not (column.has_resource_name() or column.is_mapped or user_column.is_mapped):
+            titles = dict.fromkeys([column.title.lower(), user_column.title.lower()])
+            skip_options = " ".join(f"--column '{title}={IGNORE}'" for title in titles)
+            raise files["server"].make_header_error(
+                f"both files have this column, but it is no known resource. Skip it with "
+                f"{skip_options}. Only if a server's users share its amount, as they share memory, "
+                f"pass {files['server'].format_option(column, column.name)}",
+                column,
+            )
+        names.append(column.name)
+    return list(dict.fromkeys(names))
+
+
+def _list_possible_resources(file: ColumnFile) -> list[Column]:
+    return [column for column in file.list_unread_numeric_columns() if column.may_be_resource()]
+
+
+def _read_amounts(file: ColumnFile, column: Column) -> _Amounts:
+    """Read a column in its title's unit, or else in that of its cells."""
+    values, rows_by_unit = file.read_quantities(column)
+    cells = file.get_cells(column)
+    cell_units = list(filter(None, rows_by_unit))
+    target = column.unit or next(iter(cell_units), "")
+    if not column.unit and target.lower() in units.CORES_PER_UNIT:
+        target = units.CORES  # As in Kubernetes, where 2 is two cores and 500m half of one.
+    elif not column.unit and target and "" in rows_by_unit:
+        problem = f"the cell has no unit, and another has {target!r}; state the unit in the title"
+        raise cells.make_error(problem, rows_by_unit[""][0])
+    for unit in cell_units:
+        rows = rows_by_unit[unit]
+        factor = units.get_conversion_factor(unit, target, column.name)
+        is_known = unit == column.unit or units.is_resource_unit(unit, column.name)
+        if factor is None or not is_known:
+            problem = f"the unit of {cells.quote_text(rows[0])} is unknown, or not that of the rest"
+            raise cells.make_error(problem, rows[0])
+        values[rows] *= factor
+    return _Amounts(values, target, column)
+
+
+def _convert_demands(
+    name: str,
+    files: Mapping[str, ColumnFile],
+    amounts: Mapping[str, _Amounts],
+    defaults_applied: list[str],
+) -> None:
+    """Convert the users' amounts of a resource to the servers' unit, in place."""
+    capacity = amounts["server"]
+    demand = amounts["user"]
+    if demand.column is None:
+        return
+    user_file = files["user"]
+    if capacity.is_default:
+        user_file.get_cells(demand.column).check_rows(
+            demand.values > capacity.values[0],
+            f"the demand must not exceed the default capacity of {capacity.values[0]:g}",
+            "give the servers' capacity in a column or with --capacity",
         )
-    if factor != 1:
+    if capacity.column is None:
+        return
+    factor = units.get_conversion_factor(demand.unit, capacity.unit, name)
+    if factor is None:
+        raise user_file.make_header_error(
+            f"the unit is {demand.unit!r}, but {files['server'].sheet.path} has it in "
+            f"{capacity.unit!r}, and the conversion is unknown or ambiguous; use one unit in both",
+            demand.column,
+        )
+    demand.values[:] *= factor
+    if factor < 1:
+        larger_unit = "core" if capacity.unit == units.CORES else capacity.unit
+        defaults_applied.append(f"1 {larger_unit} of {name} is {1 / factor:g} {demand.unit}")
+    elif factor > 1:
         defaults_applied.append(f"1 {demand.unit} of {name} is {factor:g} {capacity.unit}")
     elif bool(demand.unit) != bool(capacity.unit):
-        defaults_applied.append(f"{name} is in {demand.unit or capacity.unit} in both files")
-    return factor
+        unit = demand.unit or capacity.unit
+        defaults_applied.append(f"{name} is in {unit} in both files")
+        if np.median(demand.values) > capacity.values.max():
+            file = files["server"] if demand.unit else user_file
+            column = capacity.column if demand.unit else demand.column
+            raise file.make_header_error(
+                f"the title has no unit, and in the other file's {unit!r} most users exceed every "
+                f"capacity; state it with {file.format_option(column, f'{name} (UNIT)')}",
+                column,
+            )
+
+
+def check_unread_limits(
+    role: str, files: Mapping[str, ColumnFile], resource_names: Sequence[str]
+) -> None:
+    """Raise if an unread numeric column of a role's file may hold a capacity or a demand."""
+    file = files[role]
+    for column in file.list_unread_numeric_columns():
+        if column.suggests_limit() or (column.is_mapped and column.may_be_resource()):
+            other_file = files.get(OTHER_ROLE[role])
+            absent = [name for name in resource_names if not file.has_columns(name)]
+            unmatched = [name for name in absent if other_file and other_file.has_columns(name)]
+            candidates = unmatched or absent or ["RESOURCE"]
+            name = column.guess_standard_resource()
+            problem = "this column may be a resource, and only one of the files has it"
+            raise file.make_mapping_error(
+                problem, column, name if name in absent else candidates[0]
+            )

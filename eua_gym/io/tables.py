@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from edgegym.validation import check_choice, check_number, check_positive, validate_table
+from edgegym.text import format_count
+from edgegym.validation import check_number, check_positive, validate_table
 from eua_gym.core.instance import (
     MAX_SERVERS,
     MAX_USERS,
@@ -19,12 +20,16 @@ from eua_gym.core.instance import (
     Instance,
 )
 from eua_gym.core.outage import Outage
+from eua_gym.core.planning_limits import PlanningLimits
 from eua_gym.io import projection, reports
-from eua_gym.io.columns import MAX_DEGREES, ColumnFile
+from eua_gym.io.columns import MAX_DEGREES, ZERO_POSITION_MARGIN, ColumnFile
 from eua_gym.io.ids import read_ids
-from eua_gym.io.limits import Limits, read_limits
+from eua_gym.io.limits import read_limits
+from eua_gym.io.opening import Header, InputFile, open_files
 from eua_gym.io.previous import PreviousAllocation, match_previous
-from eua_gym.io.resources import Amounts, read_resources
+from eua_gym.io.rents import read_rents
+from eua_gym.io.resources import Amounts, check_unread_limits, read_resources
+from eua_gym.io.titles import IGNORE
 
 DEFAULT_RADIUS = 150.0
 # A server is an outlier beyond this many median distances from the median, plus a local region.
@@ -51,6 +56,7 @@ class Tables:
         is_down: (n_servers,) whether the status column says that a server is down, or None.
         max_load: The fraction of the capacities that instance() makes usable.
         sources_without_ids: By role, the file or array whose ids are only row numbers.
+        cost_title: The title of the cost column, or None.
     """
 
     servers: np.ndarray
@@ -67,6 +73,7 @@ class Tables:
     is_down: np.ndarray | None = None
     max_load: float = 1.0
     sources_without_ids: dict[str, str] = field(default_factory=dict)
+    cost_title: str | None = None
 
     def instance(self) -> Instance:
         """Return the users and servers as an instance, with their limits."""
@@ -149,6 +156,7 @@ def read_tables(
     decimal: str | None = None,
     coordinates: str | None = None,
     columns: Mapping[str, str] | None = None,
+    header: Header = None,
     max_load: float = 1.0,
 ) -> Tables:
     """Read servers and users from CSV or xlsx files.
@@ -162,90 +170,117 @@ def read_tables(
         decimal: "." or ",", if a file's numbers leave the decimal mark ambiguous.
         coordinates: "degrees" or "meters", to say what columns named x and y hold.
         columns: Maps a column title to its meaning, such as "cpu" or "priority", or to "ignore".
+            A key such as "servers:id" applies to one file.
+        header: The titles of the one file that has no header, as a list or separated by commas;
+            or a dict of those by file, "servers" or "users".
         max_load: The usable fraction of every capacity, above 0 and at most 1.
 
     Raises:
         TableError: A file is invalid or ambiguous. The message names the file, row and column.
     """
-    mapping = normalize_mapping(columns)
-    check_choice("decimal", decimal, (None, ".", ","))
     check_positive("max_load", max_load, 1)
+    inputs = []
+    arrays = {}
 
-    def open_source(
-        role: str, source: object, array_columns: tuple[str, ...], max_rows: int
-    ) -> ColumnFile | np.ndarray:
+    def add_source(role: str, source: object, array_columns: tuple[str, ...], limit: int) -> None:
         if isinstance(source, str | os.PathLike):
-            return ColumnFile.read(Path(source), role, max_rows, mapping, decimal)
-        return validate_table(f"{role}s", source, array_columns, max_rows)
+            inputs.append(InputFile(Path(source), role, (f"{role}s",), limit))
+        else:
+            arrays[role] = validate_table(f"{role}s", source, array_columns, limit)
 
-    sources = {"server": open_source("server", servers, SERVER_COLUMNS, MAX_SERVERS)}
+    add_source("server", servers, SERVER_COLUMNS, MAX_SERVERS)
     if users is not None:
-        sources["user"] = open_source("user", users, USER_COLUMNS, MAX_USERS)
+        add_source("user", users, USER_COLUMNS, MAX_USERS)
+    files = open_files(
+        inputs, columns=columns, header=header, decimal=decimal, coordinates=coordinates
+    )
+    defaults_applied: list[str] = []
+    if "server" in files:
+        drop_unlocated_servers(files["server"], defaults_applied)
+    limits = read_limits(files, defaults_applied)
     tables = build_tables(
-        sources,
+        files,
+        arrays,
         radius=radius,
         capacity=capacity,
         demand=demand,
         coordinates=coordinates,
-        mapping=mapping,
+        limits=limits,
+        defaults_applied=defaults_applied,
     )
+    if "user" in tables.degrees and (zero_count := _count_unlocated_users(tables.degrees)):
+        defaults_applied.append(f"{format_count(zero_count, 'user')} at 0, 0, outside all coverage")
     return replace(tables, max_load=float(max_load))
 
 
-def normalize_mapping(columns: Mapping[str, str] | None) -> dict[str, str]:
-    """Return the option `columns` with lowercase titles, as ColumnFile takes it."""
-    return {title.strip().lower(): name for title, name in (columns or {}).items()}
+def drop_unlocated_servers(file: ColumnFile, defaults_applied: list[str]) -> None:
+    """Remove the servers whose position is 0, 0 degrees, unless there are no others."""
+    is_zero = file.find_zero_positions()
+    if is_zero.any() and not is_zero.all():
+        file.keep_rows(~is_zero)
+        defaults_applied.append(f"{format_count(is_zero.sum(), 'server')} at 0, 0 skipped")
+
+
+def _count_unlocated_users(degrees: Mapping[str, np.ndarray]) -> int:
+    if abs(degrees["server"]).max(axis=1).min() <= ZERO_POSITION_MARGIN:
+        return 0
+    return int(np.count_nonzero(~degrees["user"].any(axis=1)))
 
 
 def build_tables(
-    sources: Mapping[str, ColumnFile | np.ndarray],
+    files: Mapping[str, ColumnFile],
+    given_arrays: Mapping[str, np.ndarray],
     *,
     radius: float | None,
     capacity: Amounts,
     demand: Amounts,
     coordinates: str | None,
-    mapping: Mapping[str, str],
-    is_log: bool = False,
+    limits: PlanningLimits,
+    defaults_applied: list[str],
+    known_ids: Mapping[str, list[str]] | None = None,
 ) -> Tables:
     """Assemble Tables from a file or a validated array per role: "server", then "user" if any.
 
-    With is_log, the users' ids and the planning limits are not read.
+    The ids of a role in known_ids are not read. The result keeps defaults_applied, and extends it.
     """
-    check_choice("coordinates", coordinates, (None, "degrees", "meters"))
-    files = {role: source for role, source in sources.items() if isinstance(source, ColumnFile)}
-    arrays = {role: source for role, source in sources.items() if isinstance(source, np.ndarray)}
-    has_array = bool(arrays)
-    _check_mapping(files, mapping)
+    sources: dict[str, ColumnFile | np.ndarray] = {**files, **given_arrays}
+    arrays = dict(given_arrays)
     server_file = files.get("server")
     is_radius_defaulted = (
         radius is None and server_file is not None and not server_file.has_columns("radius")
     )
-
-    defaults_applied: list[str] = []
     radii = _read_radii(sources["server"], radius, defaults_applied)
-    limits = Limits() if is_log else read_limits(files, defaults_applied)
-    resource_names, amounts = read_resources(files, capacity, demand, defaults_applied)
+    options = {"server": capacity, "user": demand}
+    resource_names, amounts = read_resources(files, sources, options, defaults_applied)
     for role, file in files.items():
-        positions = np.zeros((len(file.sheet.rows), 2))  # _read_positions fills them in.
+        positions = np.zeros((file.sheet.row_count, 2))  # _read_positions fills them in.
         geometry = [positions, radii] if role == "server" else [positions]
-        arrays[role] = np.column_stack([*geometry, *amounts[role]])
+        arrays[role] = np.column_stack([*geometry, *amounts.pop(role)])
     degrees = {}
     if files:
+        has_array = bool(given_arrays)
         degrees = _read_positions(arrays, limits.max_distances, files, coordinates, has_array)
     server_costs = None
+    cost_title = None
     if server_file is not None and (cost_column := server_file.find_column("cost")):
-        server_costs = server_file.read_values(cost_column)
+        server_costs = read_rents(server_file, cost_column)
+        cost_title = cost_column.title
 
-    ids = {}
+    ids = dict(known_ids or {})
     unread_columns = []
     for role, file in files.items():
-        file.check_unread_columns(is_radius_defaulted and role == "server")
-        if role == "server" or not is_log:
+        if is_radius_defaulted and role == "server":
+            _check_no_radius_column(file)
+        check_unread_limits(role, files, resource_names)
+        if role not in ids:
             file_ids, inferred_title = read_ids(file)
             if file_ids is not None:
                 ids[role] = file_ids
             if inferred_title:
                 defaults_applied.append(f"{role} ids are in {inferred_title!r}")
+        if file.split_axes is not None:
+            title = file.list_axis_columns()[0].title
+            defaults_applied.append(f"{title!r} has {', then '.join(file.split_axes)}")
         filename = file.sheet.path.name
         unread_columns += [f"{title} ({filename})" for title in file.list_unread_titles()]
     sources_without_ids = {
@@ -254,7 +289,8 @@ def build_tables(
         if role not in ids
     }
     for role in sources_without_ids:
-        ids[role] = [str(index) for index in range(len(arrays[role]))]
+        indices = files[role].row_indices.tolist() if role in files else range(len(arrays[role]))
+        ids[role] = list(map(str, indices))
     return Tables(
         servers=arrays["server"],
         users=arrays.get("user"),
@@ -269,16 +305,15 @@ def build_tables(
         max_distances=limits.max_distances,
         is_down=limits.is_down,
         sources_without_ids=sources_without_ids,
+        cost_title=cost_title,
     )
 
 
-def _check_mapping(files: Mapping[str, ColumnFile], mapping: Mapping[str, str]) -> None:
-    titles = {column.title.lower() for file in files.values() for column in file.columns}
-    unknown_titles = [title for title in mapping if title not in titles]
-    if unknown_titles:
-        raise ValueError(
-            f"--column maps {unknown_titles[0]!r}, but no file has a column with that title"
-        )
+def _check_no_radius_column(file: ColumnFile) -> None:
+    for column in file.list_unread_numeric_columns():
+        if column.has_radius_word():
+            problem = "this column may be the radius, and the file has no radius column"
+            raise file.make_mapping_error(problem, column, "radius")
 
 
 def _read_radii(
@@ -295,11 +330,12 @@ def _read_radii(
     if column is not None:
         if radius is not None:
             problem = "--radius has no effect beside this column"
-            raise source.make_mapping_error(problem, column, "NAME")
+            advice = f"remove it, or pass {source.format_option(column, IGNORE)}"
+            raise source.make_header_error(f"{problem}; {advice}", column)
         return source.read_length(column)
     radius = DEFAULT_RADIUS if radius is None else radius
     defaults_applied.append(f"server radius {radius:g} m")
-    return np.full(len(source.sheet.rows), float(radius))
+    return np.full(source.sheet.row_count, float(radius))
 
 
 def _read_positions(
@@ -339,7 +375,12 @@ def _read_positions(
             x_axis, y_axis = axes[role]
             reported_axis = y_axis if in_degrees else x_axis
             swapped = project(points[role][:, ::-1])
-            projection.check_not_swapped(file, reported_axis, arrays[role][:, :2], swapped, region)
+            options = [
+                files[other].format_swap_option(axes[other]) for other in reversed(list(files))
+            ]
+            advice = "exchange those of the file that is wrong, with " + " or with ".join(options)
+            plane_points = arrays[role][:, :2]
+            projection.check_not_swapped(file, reported_axis, plane_points, swapped, region, advice)
     return points if in_degrees else {}
 
 

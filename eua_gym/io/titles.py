@@ -1,11 +1,11 @@
 """Infers what a column means from its title."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from eua_gym.core.instance import STANDARD_RESOURCES
-from eua_gym.io.units import UNIT_SUFFIX
+from eua_gym.io.units import CORES, CORES_PER_UNIT, SECONDS_PER_UNIT, UNIT_SUFFIX
 
 IGNORE = "ignore"
 GEOMETRY = ("x", "y", "latitude", "longitude", "radius")
@@ -29,6 +29,10 @@ _ALIASES = {
     "lat": "latitude",
     "easting": "x",
     "northing": "y",
+    "vehicle x": "x",  # SUMO's xml2csv
+    "vehicle y": "y",
+    "timestep time": "time seconds",
+    "millicores": CORES,
     "ram": "memory",
     "mem": "memory",
     "disk": "storage",
@@ -51,6 +55,19 @@ LIMIT_PATTERN = re.compile(
     r"bandwidth|\bbw\b|throughput|uplink|downlink|rate\b|iops|capacit|demand|limit|quota|\bmax|"
     r"\bslots?\b|\bcap\b|load\b|connections|sessions|\busers\b|requests"
 )
+# Beside the standard ones, the names that are a resource if both files have them.
+_RESOURCE_NAME = re.compile(
+    r"(n |num |number of )?"
+    r"(v?cpus?|v?gpus?|tpus?|npus?|fpgas?|(cpu )?cores?|threads|compute|mips|[mgt]?flops|"
+    r"vram|gpu (memory|mem|ram)|ssd|hdd|(disk )?iops|"
+    r"(uplink|downlink|upload|download)( bandwidth)?|throughput|connections|sessions)( count)?"
+)
+_STANDARD_RESOURCE_PATTERNS = {
+    "memory": re.compile(r"\bram\b|\bmem"),
+    "storage": re.compile("disk|ssd|hdd|storage"),
+    "bandwidth": re.compile(r"bandwidth|\bbw\b|throughput|link|rate\b"),
+    "cpu": re.compile("cpu|core|processor|thread|compute|mips"),
+}
 DESCRIPTIVE_PATTERN = re.compile(
     r"\b(id|no|nr|number|index|code|post ?code|postal|zip(code)?|plz|altitude|alt|elevation|"
     r"height|z|floor|year|month|day|date|time(stamp)?|created|updated|region|zone|district|area|"
@@ -65,6 +82,7 @@ class Column:
     words: tuple[str, ...]
     name: str  # The title's words without qualifiers and unit, or the name that they alias.
     unit: str
+    is_mapped: bool = False  # Whether the option `columns` gave the name.
 
     def has_cost_word(self) -> bool:
         return not _COST_WORDS.isdisjoint(self.words)
@@ -82,6 +100,37 @@ class Column:
         if self.has_cost_word() or self.has_radius_word() or "score" in text:
             return False
         return bool(_RESOURCE_UNIT_PATTERN.search(self.unit.lower()) or LIMIT_PATTERN.search(text))
+
+    def has_utc_word(self) -> bool:
+        return not {"utc", "gmt"}.isdisjoint([*self.words, *self.unit.lower().split()])
+
+    def find_time_unit(self) -> str | None:
+        """Return the key of SECONDS_PER_UNIT that the title states, "slots", or None."""
+        for word in [*self.unit.lower().split(), *self.name.split()[-1:]]:
+            if word in ("slot", "slots"):
+                return "slots"
+            if word in SECONDS_PER_UNIT:
+                return word
+        return None
+
+    def has_resource_name(self) -> bool:
+        return bool(_RESOURCE_NAME.fullmatch(self.name))
+
+    def may_be_resource(self) -> bool:
+        """Return whether the name is neither one with a fixed meaning nor plainly descriptive."""
+        name = self.name
+        if name in KNOWN_NAMES or name in PLANNING_NAMES:
+            return False
+        if self.has_cost_word() or RADIUS_PATTERN.search(name):
+            return False
+        if self.is_mapped or LIMIT_PATTERN.search(name):
+            return True
+        return not (DESCRIPTIVE_PATTERN.search(name) or self.is_entity_name())
+
+    def guess_standard_resource(self) -> str | None:
+        """Return the standard resource that the title resembles, for an error's advice."""
+        patterns = _STANDARD_RESOURCE_PATTERNS.items()
+        return next((name for name, pattern in patterns if pattern.search(self.name)), None)
 
 
 def _split_unit(title: str) -> tuple[str, str]:
@@ -101,10 +150,12 @@ def parse_title(position: int, title: str) -> Column:
     words = _WORD.findall(_CAMEL_CASE_BOUNDARY.sub(" ", text).lower())
     name_words = [word for word in words if word not in _QUALIFIERS] or words
     name = " ".join(name_words).replace("band width", "bandwidth")
+    if not unit and name.endswith(CORES) and name in CORES_PER_UNIT:
+        unit = name
     return Column(position, title, tuple(words), _ALIASES.get(name, name), unit)
 
 
-def map_columns(header: list[str], mapping: Mapping[str, str]) -> list[Column]:
+def map_columns(header: Sequence[str], mapping: Mapping[str, str]) -> list[Column]:
     """Parse the non-empty titles of header. mapping overrides names by lowercase title."""
     columns = []
     for position, title in enumerate(header):
@@ -113,6 +164,7 @@ def map_columns(header: list[str], mapping: Mapping[str, str]) -> list[Column]:
         column = parse_title(position, title[:MAX_TITLE_LENGTH])
         if target := mapping.get(title.lower()):
             mapped = parse_title(position, target)
-            column = replace(mapped, title=title, unit=mapped.unit or column.unit)
+            unit = mapped.unit or column.unit
+            column = replace(mapped, title=title, unit=unit, is_mapped=True)
         columns.append(column)
     return columns

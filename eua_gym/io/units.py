@@ -1,4 +1,4 @@
-"""Units in column headers."""
+"""Units in column headers and in cells."""
 
 import re
 from typing import NamedTuple
@@ -9,7 +9,28 @@ METERS_PER_UNIT = {
     **dict.fromkeys(("mi", "mile", "miles"), 1609.344),
     **dict.fromkeys(("ft", "feet"), 0.3048),
 }
+MICROSECONDS_PER_SECOND = 1_000_000
+SECONDS_PER_DAY = 86_400
+SECONDS_PER_UNIT = {
+    **dict.fromkeys(("ns", "nanos", "nanoseconds"), 1e-9),
+    **dict.fromkeys(("us", "µs", "usec", "micros", "microseconds"), 1e-6),
+    **dict.fromkeys(("ms", "msec", "millis", "millisecond", "milliseconds"), 1e-3),
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0),
+    **dict.fromkeys(("min", "mins", "minute", "minutes"), 60.0),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600.0),
+    **dict.fromkeys(("d", "day", "days"), float(SECONDS_PER_DAY)),
+}
 DEGREE_UNITS = ("deg", "degree", "degrees", "°", "dd", "decimal degrees", "wgs84", "wgs 84")
+CORES = "cores"
+CORES_PER_UNIT = {
+    **dict.fromkeys((CORES, "core", "cpu", "cpus", "vcpu", "vcpus", "vcores"), 1.0),
+    **dict.fromkeys(("m", "millicores", "millicore", "mcores", "mcpu", "millicpu"), 0.001),
+}
+CURRENCY_SIGNS = {"€": "EUR", "£": "GBP", "$": "USD", "₹": "INR", "₩": "KRW"}
+CURRENCY_PATTERN = (
+    r"[A-Z]{0,2}\$|[€£¥￥₹₩₽₺₪₫₱฿元]|zł|Kč|kr|"
+    r"USD|EUR|GBP|CHF|JPY|CNY|RMB|INR|KRW|AUD|CAD|NZD|SGD|HKD|BRL|MXN|SEK|NOK|DKK|PLN|CZK|ZAR"
+)
 DECIMAL_BASE = 1000
 BINARY_BASE = 1024
 # By a prefix's first letter: kilo, mega, giga, tera and peta.
@@ -19,12 +40,14 @@ _DATA_UNIT = re.compile(
     r"(?P<rate>ps|[/_ ]?(?:per[_ ])?s(?:ec(?:ond)?)?)?",
     re.IGNORECASE,
 )
+_KUBERNETES_UNIT = re.compile("[kmgtp]i", re.IGNORECASE)
+_PROCESSOR_UNIT = re.compile("(?P<prefix>[kmgtp]?)(?P<symbol>hz|flops)", re.IGNORECASE)
 _OTHER_UNITS = (
-    "cores|millicores|mips|[kmg]?hz|[mgt]flops",  # processors
+    "cores|millicores|vcpus?|mips|[kmg]?hz|[mgt]flops",  # processors
     "percent|pct|%",
     "k?w",  # power
     "rad|radians",
-    "[kmgt]i",  # Kubernetes quantities
+    _KUBERNETES_UNIT.pattern,
     "usd|eur|gbp",
 )
 _UNIT_PATTERNS = (_DATA_UNIT.pattern, *filter(None, METERS_PER_UNIT), *DEGREE_UNITS, *_OTHER_UNITS)
@@ -32,54 +55,66 @@ UNIT_SUFFIX = re.compile(
     rf"(?:[\s_,.-]+(?:in[\s_])?|(?-i:(?<=[a-z])(?=[A-Z])))(?P<unit>{'|'.join(_UNIT_PATTERNS)})$",
     re.IGNORECASE,
 )
+_MEMORY_NAME = re.compile(r"\b(memory|mem|v?ram)\b")
+_NETWORK_NAME = re.compile("bandwidth|link|throughput")
+_PROCESSOR_NAME = re.compile("pu|core")
 
 
 class _DataUnit(NamedTuple):
-    """A unit of base**exponent symbols (bits or bytes), per second if is_rate."""
+    """A number of bits, per second if is_rate."""
 
-    base: int
-    exponent: int
-    bits_per_symbol: int
+    bit_count: int
     is_rate: bool
 
-    def count_bits(self) -> int:
-        return self.base**self.exponent * self.bits_per_symbol
 
-
-def _parse_data_unit(unit: str, is_memory: bool) -> _DataUnit | None:
+def _parse_data_unit(unit: str, resource: str) -> _DataUnit | None:
     """Return None if unit is no unit of data, or could mean bits as well as bytes."""
+    if _KUBERNETES_UNIT.fullmatch(unit):
+        unit = f"{unit[0].upper()}iB"
     if not (match := _DATA_UNIT.fullmatch(unit)):
         return None
     prefix = (match["prefix"] or "").lower()
     symbol = match["symbol"]
     rate = match["rate"] or ""
     is_byte = symbol == "B" or symbol.lower().startswith("byte")
-    if len(symbol) == 1 and (unit.islower() or unit.isupper()):  # The letter case is lost.
+    is_size = not rate and not _NETWORK_NAME.search(resource)
+    if len(symbol) == 1 and is_size:  # A size in Gb is a misspelled GB.
+        is_byte = True
+    elif len(symbol) == 1 and (unit.islower() or unit.isupper()):  # The letter case is lost.
         if rate.lower() == "ps":
             is_byte = False
-        elif is_memory and not rate:
-            is_byte = True
         elif rate and unit.islower():
             return None
-    return _DataUnit(
-        base=BINARY_BASE if match["binary"] else DECIMAL_BASE,
-        exponent=_PREFIX_EXPONENTS[prefix[:1]],
-        bits_per_symbol=8 if is_byte else 1,
-        is_rate=bool(rate),
-    )
+    # Memory is sold and reported in powers of 1,024, and disks and links in powers of 1,000.
+    is_binary = match["binary"] or (is_size and _MEMORY_NAME.search(resource))
+    base = BINARY_BASE if is_binary else DECIMAL_BASE
+    return _DataUnit(base ** _PREFIX_EXPONENTS[prefix[:1]] * (8 if is_byte else 1), bool(rate))
 
 
-def get_conversion_factor(source: str, target: str, is_memory: bool) -> float | None:
+def _measure_unit(unit: str, resource: str) -> tuple[str, float]:
+    """Return the dimension of a resource's unit, and its size. An unknown one is its own."""
+    if is_processor_count(resource) and unit.lower() in CORES_PER_UNIT:
+        return CORES, CORES_PER_UNIT[unit.lower()]
+    if match := _PROCESSOR_UNIT.fullmatch(unit):
+        return match["symbol"].lower(), DECIMAL_BASE ** _PREFIX_EXPONENTS[match["prefix"].lower()]
+    if data_unit := _parse_data_unit(unit, resource):
+        return "bit rate" if data_unit.is_rate else "bit count", data_unit.bit_count
+    return f"unknown {unit.casefold()}", 1
+
+
+def is_processor_count(resource: str) -> bool:
+    return bool(_PROCESSOR_NAME.search(resource)) and not re.search("mem|put", resource)
+
+
+def is_resource_unit(unit: str, resource: str) -> bool:
+    dimension, _ = _measure_unit(unit, resource)
+    return not dimension.startswith("unknown")
+
+
+def get_conversion_factor(source: str, target: str, resource: str) -> float | None:
     """Return the factor from unit source to unit target, or None if it is unknown or ambiguous."""
     if source == target or not source or not target:
         return 1.0
-    source_unit = _parse_data_unit(source, is_memory)
-    target_unit = _parse_data_unit(target, is_memory)
-    if source_unit is None and target_unit is None:
-        return 1.0 if source.casefold() == target.casefold() else None
-    if source_unit is None or target_unit is None or source_unit.is_rate != target_unit.is_rate:
-        return None
-    has_decimal_prefix = DECIMAL_BASE in (source_unit.base, target_unit.base)
-    if has_decimal_prefix and not source_unit.is_rate and source_unit != target_unit:
-        return None  # A GB of memory may be 1,000 or 1,024 MB.
-    return source_unit.count_bits() / target_unit.count_bits()
+    source_dimension, source_size = _measure_unit(source, resource)
+    target_dimension, target_size = _measure_unit(target, resource)
+    return source_size / target_size if source_dimension == target_dimension else None

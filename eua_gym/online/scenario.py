@@ -73,6 +73,19 @@ def _drop_unset(**options: object) -> dict[str, object]:
     return {name: value for name, value in options.items() if value is not None}
 
 
+def _check_costs_per_slot(city: Scenario) -> None:
+    """Raise if a servers file has rents for another period. Generated slots have no length."""
+    if city.cost_title is None:
+        return
+    from eua_gym.io.rents import is_cost_per_slot
+
+    if not is_cost_per_slot(city.cost_title):
+        raise ValueError(
+            f"{city.config.servers}, column {city.cost_title!r}: a rent would be charged in every "
+            "slot; divide it by the slots of its period, and title the column 'cost'"
+        )
+
+
 class OnlineScenario:
     """A source of traces: a generator, one fixed trace, or TraceGenerator on fixed servers."""
 
@@ -87,6 +100,7 @@ class OnlineScenario:
             self.fixed_problem = Trace.load(os.fspath(config.trace))
         elif config.generator is None:
             self._city = Scenario(**config.get_server_options())
+            _check_costs_per_slot(self._city)
             users = self._city.generator
             assert isinstance(users, UniformUserGenerator)
             options = config.get_session_options()

@@ -87,7 +87,7 @@ def test_columns_are_interpreted(servers, users, expected, allocate):
             "column 'max_reach': .* may be the radius",
             "--column max_reach=radius",
         ),
-        ("x,y,ram_GB\n0,0,1", "x,y,ram_MB\n0,0,1024", "'MB'.*'GB'", None),
+        ("x,y,ram_GB\n0,0,1", "x,y,ram_MHz\n0,0,1024", "'MHz'.*'GB'", None),
         ("x,y,cost\n0,0,-1", "x,y\n0,0", "servers.csv, row 2, column 'cost'", None),
         (
             "x,y,cost\n0,0,1\n1,1,",

@@ -124,10 +124,10 @@ def test_ambiguous_files_are_not_guessed(write_files):
         read_tables(
             *write_files(*(text.replace("latitude,longitude", "y,x") for text in (SERVERS, USERS)))
         )
-    with pytest.raises(ValueError, match=r"'MB', but .* has it in 'gb'"):
+    with pytest.raises(ValueError, match=r"'pages', but .* has it in 'gb'"):
         read_tables(
             *write_files(
-                SERVERS.replace("memory", "memory_gb"), USERS.replace("memory", "memory (MB)")
+                SERVERS.replace("memory", "memory_gb"), USERS.replace("memory", "memory (pages)")
             )
         )
 

@@ -87,7 +87,7 @@ def test_status_spellings(read):
         ("priority", "high", "row 3, column 'priority': 'high' is not a number"),
         ("priority", "nan", "row 3, column 'priority': 'nan' is not a number"),
         ("max_distance", "far", "row 3, column 'max_distance': 'far' is not a number"),
-        ("max_distance", "2 km", "row 3, column 'max_distance': '2 km' is not a number"),
+        ("max_distance", "2 yd", "row 3, column 'max_distance': the unit must be .*got 'yd'"),
         ("max_distance", "-1", "row 3, column 'max_distance': the value must be from 0"),
         ("max_distance (ms)", "1", "row 1, .*the unit must be m, km, mi or ft, got 'ms'"),
         ("max_distance_yd", "1", "row 1, .*--column 'max_distance_yd=max_distance'"),
@@ -107,7 +107,7 @@ def test_invalid_user_limit_names_its_cell(title, cell, message, read):
 def test_unknown_status_lists_the_spellings(cell, cause, read):
     servers = f"x,y,status\n0,0,up\n0,0,{cell}"
     message = f"servers.csv, row 3, column 'status': .*{cause}.*'active'.*'offline'.*"
-    with pytest.raises(TableError, match=message + "--column status=ignore"):
+    with pytest.raises(TableError, match=message + "--column 'status=ignore'"):
         read(servers)
     tables = read(servers, columns={"status": "ignore"})
     assert tables.is_down is None
@@ -154,15 +154,15 @@ def test_servers_max_distance_may_be_the_radius(read):
     assert read(servers, columns={"max_distance": "radius"}).servers[0, 2] == 70
 
 
-def test_log_does_not_read_limits(tmp_path):
-    (tmp_path / "servers.csv").write_text("x,y,status\n0,0,planned")
+def test_log_follows_the_status_and_refuses_a_distance_limit(tmp_path):
+    (tmp_path / "servers.csv").write_text("id,x,y,status\na,0,0,down\nb,5,0,up")
     (tmp_path / "log.csv").write_text("start,end,x,y,priority,max_distance\n0,2,0,0,high,5")
-    _, tables = read_log(tmp_path / "servers.csv", sessions=tmp_path / "log.csv")
-    assert tables.unread_columns == [
-        "status (servers.csv)",
-        "priority (log.csv)",
-        "max_distance (log.csv)",
-    ]
+    files = {"servers": tmp_path / "servers.csv", "sessions": tmp_path / "log.csv"}
+    with pytest.raises(TableError, match="a trace has no max_distance"):
+        read_log(**files)
+    trace, tables = read_log(**files, columns={"max_distance": "ignore"})
+    assert trace.server_ids == ("b",)
+    assert tables.unread_columns == ["priority (log.csv)", "max_distance (log.csv)"]
 
 
 @pytest.mark.parametrize("max_distance", [100, 50_000])

@@ -48,7 +48,7 @@ def test_session_log_in_any_date_spelling(date, write_file):
         [1, 4, 2],
         2,
     )
-    assert "1 rows with an empty cell are skipped" in tables.defaults_applied
+    assert "1 row with an empty cell skipped" in tables.defaults_applied
 
 
 @pytest.mark.parametrize(
@@ -57,7 +57,7 @@ def test_session_log_in_any_date_spelling(date, write_file):
         ("2014-06-13", "01/06/2014", "row 2, column 'start time': the date could be day-first"),
         ("10:05:30", "09:05:30", "row 2, column 'end time': the end must not be before the start"),
         ("2014-06-13 10:07:00", "soon", "row 5, column 'start time': the value must be a date"),
-        ("31.2401", "NaN", "row 3, column 'latitude': 'NaN' is not a number"),
+        ("31.2401", "inf", "row 3, column 'latitude': 'inf' is not a number"),
         ("end time", "finish", "no column for the end or duration"),
     ],
 )
@@ -92,7 +92,8 @@ def test_gps_log_becomes_paths_from_the_command_line(write_file, tmp_path):
         write_file("x,y,cost\n0,0,0.1\n400,0,0.1\n", "servers.csv"),
         tmp_path / "trace.npz",
     )
-    main(["trace", "--gps", str(write_file(GPS)), "--servers", str(servers), "--out", str(out)])
+    files = ["--gps", str(write_file(GPS)), "--servers", str(servers), "--out", str(out)]
+    main(["trace", *files, "--rent-per", "slot"])
     trace = Trace.load(out)
     assert (trace.arrivals.tolist(), trace.durations.tolist()) == ([0, 3, 120], [5, 1, 1])
     assert trace.get_path(0).tolist() == [[0, 0, 0], [1, 250, 0], [4, 400, 0]]
