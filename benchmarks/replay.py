@@ -1,6 +1,5 @@
 """Compares the agents of `edgegym replay` on several kinds of traces, and times the command."""
 
-import sys
 import tempfile
 import time
 from datetime import datetime
@@ -13,7 +12,7 @@ import agents
 from agents.replay import replay_trace
 from agents.seeds import Stream, make_rng
 from benchmarks.cities import make_uniform_servers
-from benchmarks.harness import print_result, run_python, run_sections
+from benchmarks.harness import measure_command, print_result, run_sections
 from eua_gym import Trace, TraceGenerator
 from eua_gym.core.instance import DEMAND_OFFSET
 from eua_gym.online.generator import DEFAULT_SPEED_RANGE
@@ -30,13 +29,6 @@ TIMED_SIZES = (
     (200_000, 3000, 1440),
 )
 LARGEST_SIZE = (2_000_000, 3000, 14_400)
-# It runs the command, and prints the peak memory in MB.
-COMMAND_SCRIPT = """
-import resource, sys
-from agents.cli import main
-main(sys.argv[1:])
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // {unit})
-""".format(unit=2**20 if sys.platform == "darwin" else 2**10)
 
 
 def _sample_trace(
@@ -119,14 +111,10 @@ def _time_size(n_users: int, n_servers: int, n_slots: int, repeats: int) -> None
             f"--plot={directory / 'plot.png'}",
         ]
         for label, flags in (("the schedule", []), ("all outputs", other_outputs)):
-            times = []
-            for _ in range(repeats):
-                start_time = time.perf_counter()
-                output = run_python("-c", COMMAND_SCRIPT, *command, *flags)
-                times.append(time.perf_counter() - start_time)
+            seconds, megabytes = min(measure_command(*command, *flags) for _ in range(repeats))
             print_result(
                 f"{n_users:,} sessions, {n_servers:,} servers, {label}",
-                f"{min(times):.1f} s, {output.split()[-1]} MB",
+                f"{seconds:.1f} s, {megabytes} MB",
             )
 
 

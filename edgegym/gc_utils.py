@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 
 def disable_gc[**P, R](function: Callable[P, R]) -> Callable[P, R]:
-    """Disable collection during a call that allocates a dict per agent and no cycles."""
+    """Disable collection during a call that allocates many containers and no cycles."""
 
     @functools.wraps(function)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:

@@ -8,7 +8,7 @@ from agents.cli.file_options import add_file_arguments, get_file_options
 
 if TYPE_CHECKING:
     from eua_gym import Trace
-    from eua_gym.io import LogTables
+    from eua_gym.io import Tables
 
 
 def add_log_arguments(
@@ -61,7 +61,7 @@ def list_given_log_flags(args: argparse.Namespace) -> list[str]:
     return [f"--{name.replace('_', '-')}" for name in names]
 
 
-def read_log_arguments(args: argparse.Namespace) -> tuple[Trace, LogTables]:
+def read_log_arguments(args: argparse.Namespace) -> tuple[Trace, Tables]:
     from eua_gym.io import read_log
 
     return read_log(
@@ -79,12 +79,12 @@ def read_log_arguments(args: argparse.Namespace) -> tuple[Trace, LogTables]:
     )
 
 
-def describe_log(tables: LogTables) -> dict[str, str]:
+def describe_log(tables: Tables) -> dict[str, str]:
     """Return the summary's lines about how a log was read, by label."""
     return {
-        "Format": tables.time_format,
-        "First": tables.first_time,
-        "Last": tables.last_time,
+        "Format": tables.time_format or "",
+        "First": tables.first_time or "",
+        "Last": tables.last_time or "",
         "Assumed": "; ".join(tables.defaults_applied),
         "Not read": ", ".join(tables.unread_columns),
     }

@@ -121,12 +121,12 @@ def _check_output_paths(args: argparse.Namespace) -> None:
 
 
 def _check_workbooks(args: argparse.Namespace) -> None:
-    from eua_gym.io import schedule_reports
+    from agents.replay import reports
 
     for path, header in (
-        (args.out, schedule_reports.SCHEDULE_HEADER),
-        (args.servers_out, schedule_reports.LOAD_HEADER),
-        (args.unserved_out, schedule_reports.UNSERVED_HEADER),
+        (args.out, reports.SCHEDULE_HEADER),
+        (args.servers_out, reports.LOAD_HEADER),
+        (args.unserved_out, reports.UNSERVED_HEADER),
     ):
         if path:
-            schedule_reports.check_workbook(path, header)
+            reports.check_workbook(path, header)

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from agents.cli.output import format_labeled_lines
 from agents.replay.playback import FALLBACK_HEURISTIC
+from agents.replay.reports import REASONS
 from agents.replay.result import Replay
 from eua_gym.core.clock import format_time
-from eua_gym.io.schedule_reports import REASONS
 
 MIN_LABEL_WIDTH = 10
 COLUMN_GAP = 3

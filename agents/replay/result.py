@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+from agents.replay import reports
 from eua_gym import Trace
-from eua_gym.io import schedule_reports
 from eua_gym.online.schedule import Intervals, find_active_intervals
 
 
@@ -75,7 +75,7 @@ class Replay:
         Args:
             path: A .csv or .xlsx file.
         """
-        schedule_reports.write_schedule(Path(path), self.trace, self.schedule)
+        reports.write_schedule(Path(path), self.trace, self.schedule)
 
     def write_server_loads(self, path: str | os.PathLike) -> None:
         """Write a row for each server and interval of constant load.
@@ -83,7 +83,7 @@ class Replay:
         Args:
             path: A .csv or .xlsx file.
         """
-        schedule_reports.write_server_loads(Path(path), self.trace, self.schedule)
+        reports.write_server_loads(Path(path), self.trace, self.schedule)
 
     def write_unserved(self, path: str | os.PathLike) -> None:
         """Write a row for each interval that a user spends in the cloud, with its reason.
@@ -91,4 +91,4 @@ class Replay:
         Args:
             path: A .csv or .xlsx file.
         """
-        schedule_reports.write_unserved(Path(path), self.trace, self.unserved)
+        reports.write_unserved(Path(path), self.trace, self.unserved)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from edgegym.gc_utils import disable_gc
 from edgegym.progress import show_progress
 from eua_gym.io.containers import (
     HEADER_SEARCH_ROWS,
@@ -114,6 +115,7 @@ def _iterate_head(rows: Iterator[Row], strip: bool = True) -> Iterator[Row]:
             yield number, [text.strip() for text in texts] if strip else texts
 
 
+@disable_gc
 def read_sheet(path: Path, layout: Layout, max_rows: int) -> Sheet:
     """Return the rows of layout that are neither empty nor a repetition of the header."""
     source = layout.source
@@ -128,8 +130,9 @@ def read_sheet(path: Path, layout: Layout, max_rows: int) -> Sheet:
                 rows = [
                     row if len(row) == width else _pad_row(path, n, row, width) for n, row in batch
                 ]
-                texts = np.strings.strip(np.array(rows, TEXT))
-                is_kept = (texts != "").any(axis=1) & (texts != layout.header).any(axis=1)
+                flat_texts = list(map(str.strip, chain.from_iterable(rows)))
+                texts = np.array(flat_texts, TEXT).reshape(-1, width)
+                is_kept = _find_data_rows(texts, layout.header)
                 row_count += int(is_kept.sum())
                 if row_count > max_rows:
                     raise make_row_limit_error(path, max_rows)
@@ -150,6 +153,14 @@ def read_sheet(path: Path, layout: Layout, max_rows: int) -> Sheet:
         texts = np.concatenate([batch[:, position] for batch in text_batches])
         columns.append(Cells(path, title, row_numbers, texts, is_number[:, position]))
     return Sheet(path, layout.header_row, source.label, columns)
+
+
+def _find_data_rows(texts: np.ndarray, header: Sequence[str]) -> np.ndarray:
+    """Return the (n_rows,) mask of the rows of texts (n_rows, width) other than empty or header."""
+    is_data = (texts[:, 0] != "") & (texts[:, 0] != header[0])
+    other_rows = texts[~is_data]
+    is_data[~is_data] = (other_rows != "").any(axis=1) & (other_rows != header).any(axis=1)
+    return is_data
 
 
 def _find_numeric_cells(rows: Iterable[list[str]]) -> np.ndarray:

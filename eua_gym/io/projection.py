@@ -1,6 +1,6 @@
 """Maps degrees to a plane, and detects coordinates that are mislabeled or swapped."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -111,13 +111,14 @@ def check_not_swapped(
     file: ColumnFile,
     axis: str,
     points: np.ndarray,
-    swapped: np.ndarray,
+    project_swapped: Callable[[np.ndarray], np.ndarray],
     servers: np.ndarray,
     advice: str,
 ) -> None:
     """Raise for a row that is far from servers (n, 3 + R) but near them with its axes swapped.
 
-    points and swapped are (n_rows, 2), on the plane. advice applies if all rows are swapped.
+    points is (n_rows, 2), on the plane. project_swapped returns those of an (n_rows,) mask with
+    their axes exchanged. advice applies if all rows are swapped.
     """
     column = file.find_column(axis)
     assert column is not None
@@ -131,7 +132,8 @@ def check_not_swapped(
 
     far_distance = MIN_SWAPPED_DISTANCE_IN_RADII * radius + (high - low).max()
     is_far = compute_box_distances(points) > far_distance
-    is_swapped = is_far & (compute_box_distances(swapped) <= radius)
+    is_swapped = is_far.copy()
+    is_swapped[is_far] = compute_box_distances(project_swapped(is_far)) <= radius
     problem = "the coordinates seem swapped: only with its axes exchanged is this row near a server"
     is_whole_file = is_far.all()
     file.get_cells(column).check_rows(is_swapped, problem, advice if is_whole_file else "")

@@ -56,7 +56,7 @@ def _identify_report(titles: tuple[str, ...]) -> str | None:
     return "servers" if _is_server_header(titles) else None
 
 
-def _read_workbook_titles(path: Path) -> tuple[str, ...]:
+def read_workbook_titles(path: Path) -> tuple[str, ...]:
     """Return the first row of a workbook that has one worksheet, or else ()."""
     import openpyxl
 
@@ -72,5 +72,5 @@ def _read_workbook_titles(path: Path) -> tuple[str, ...]:
 
 def is_earlier_report(path: Path, header: Sequence[str]) -> bool:
     """Return whether the workbook at path is a report of the same kind as one with header."""
-    kind = _identify_report(_read_workbook_titles(path))
+    kind = _identify_report(read_workbook_titles(path))
     return kind is not None and kind == _identify_report(tuple(header))

@@ -17,6 +17,7 @@ from eua_gym.io.titles import IGNORE, Column
 
 DEFAULT_AMOUNTS = {"server": (35.0, 35.0, 35.0, 35.0), "user": (2.0, 3.0, 3.0, 4.0)}
 AMOUNT_OPTIONS = {"server": "capacity", "user": "demand"}
+MIN_UNIT_FACTOR = 8  # Between two units of one resource: bytes and bits.
 OTHER_ROLE = {"server": "user", "user": "server"}
 type Amounts = float | Sequence[float] | None
 
@@ -217,12 +218,13 @@ def _convert_demands(
     elif bool(demand.unit) != bool(capacity.unit):
         unit = demand.unit or capacity.unit
         defaults_applied.append(f"{name} is in {unit} in both files")
-        if np.median(demand.values) > capacity.values.max():
+        if np.median(demand.values) > MIN_UNIT_FACTOR * capacity.values.max():
             file = files["server"] if demand.unit else user_file
             column = capacity.column if demand.unit else demand.column
+            option = file.format_option(column, f"{name} (UNIT)")
             raise file.make_header_error(
-                f"the title has no unit, and in the other file's {unit!r} most users exceed every "
-                f"capacity; state it with {file.format_option(column, f'{name} (UNIT)')}",
+                f"the title has no unit, and in the other file's {unit!r} most users far "
+                f"exceed every capacity; state it with {option}",
                 column,
             )
 

@@ -1,7 +1,7 @@
 """Reads the servers and users files into arrays."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -9,11 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from edgegym.text import format_count
-from edgegym.validation import check_number, check_positive, validate_table
+from edgegym.validation import check_positive, validate_table
 from eua_gym.core.instance import (
     MAX_SERVERS,
     MAX_USERS,
-    RADIUS_COLUMN,
     SERVER_COLUMNS,
     STANDARD_RESOURCES,
     USER_COLUMNS,
@@ -21,24 +20,20 @@ from eua_gym.core.instance import (
 )
 from eua_gym.core.outage import Outage
 from eua_gym.core.planning_limits import PlanningLimits
-from eua_gym.io import projection, reports
-from eua_gym.io.columns import MAX_DEGREES, ZERO_POSITION_MARGIN, ColumnFile
+from eua_gym.io import reports
+from eua_gym.io.columns import ZERO_POSITION_MARGIN, ColumnFile
+from eua_gym.io.geometry import read_positions, read_radii
 from eua_gym.io.ids import read_ids
 from eua_gym.io.limits import read_limits
 from eua_gym.io.opening import Header, InputFile, open_files
 from eua_gym.io.previous import PreviousAllocation, match_previous
 from eua_gym.io.rents import read_rents
 from eua_gym.io.resources import Amounts, check_unread_limits, read_resources
-from eua_gym.io.titles import IGNORE
-
-DEFAULT_RADIUS = 150.0
-# A server is an outlier beyond this many median distances from the median, plus a local region.
-OUTLIER_DISTANCE_FACTOR = 10
 
 
 @dataclass
 class Tables:
-    """What read_tables returns.
+    """What read_tables and read_log return.
 
     Args:
         servers: (n_servers, 3 + R) x, y and radius in meters, then the full capacities.
@@ -57,6 +52,9 @@ class Tables:
         max_load: The fraction of the capacities that instance() makes usable.
         sources_without_ids: By role, the file or array whose ids are only row numbers.
         cost_title: The title of the cost column, or None.
+        time_format: For a log, the format in which its times were read.
+        first_time: For a log, its earliest time as it was read, with the cell's text and row.
+        last_time: The same for its latest time.
     """
 
     servers: np.ndarray
@@ -74,6 +72,9 @@ class Tables:
     max_load: float = 1.0
     sources_without_ids: dict[str, str] = field(default_factory=dict)
     cost_title: str | None = None
+    time_format: str | None = None
+    first_time: str | None = None
+    last_time: str | None = None
 
     def instance(self) -> Instance:
         """Return the users and servers as an instance, with their limits."""
@@ -249,17 +250,17 @@ def build_tables(
     is_radius_defaulted = (
         radius is None and server_file is not None and not server_file.has_columns("radius")
     )
-    radii = _read_radii(sources["server"], radius, defaults_applied)
+    radii = read_radii(sources["server"], radius, defaults_applied)
     options = {"server": capacity, "user": demand}
     resource_names, amounts = read_resources(files, sources, options, defaults_applied)
     for role, file in files.items():
-        positions = np.zeros((file.sheet.row_count, 2))  # _read_positions fills them in.
+        positions = np.zeros((file.sheet.row_count, 2))  # read_positions fills them in.
         geometry = [positions, radii] if role == "server" else [positions]
         arrays[role] = np.column_stack([*geometry, *amounts.pop(role)])
     degrees = {}
     if files:
         has_array = bool(given_arrays)
-        degrees = _read_positions(arrays, limits.max_distances, files, coordinates, has_array)
+        degrees = read_positions(arrays, limits.max_distances, files, coordinates, has_array)
     server_costs = None
     cost_title = None
     if server_file is not None and (cost_column := server_file.find_column("cost")):
@@ -314,94 +315,3 @@ def _check_no_radius_column(file: ColumnFile) -> None:
         if column.has_radius_word():
             problem = "this column may be the radius, and the file has no radius column"
             raise file.make_mapping_error(problem, column, "radius")
-
-
-def _read_radii(
-    source: ColumnFile | np.ndarray, radius: float | None, defaults_applied: list[str]
-) -> np.ndarray:
-    """Return the (n_servers,) radii in meters, from the source or else from radius."""
-    column = source.find_column("radius") if isinstance(source, ColumnFile) else None
-    if radius is not None:
-        check_number("radius", radius)
-    if isinstance(source, np.ndarray):
-        if radius is not None:
-            raise ValueError("radius has no effect, as the servers array has radii")
-        return source[:, RADIUS_COLUMN]
-    if column is not None:
-        if radius is not None:
-            problem = "--radius has no effect beside this column"
-            advice = f"remove it, or pass {source.format_option(column, IGNORE)}"
-            raise source.make_header_error(f"{problem}; {advice}", column)
-        return source.read_length(column)
-    radius = DEFAULT_RADIUS if radius is None else radius
-    defaults_applied.append(f"server radius {radius:g} m")
-    return np.full(source.sheet.row_count, float(radius))
-
-
-def _read_positions(
-    arrays: Mapping[str, np.ndarray],
-    max_distances: np.ndarray | None,
-    files: Mapping[str, ColumnFile],
-    coordinates: str | None,
-    has_array: bool,
-) -> dict[str, np.ndarray]:
-    """Write each file's x and y to its role's array, and return Tables.degrees.
-
-    The radii and max_distances (n_users,) are scaled to that plane, in place.
-    """
-    axis_names, in_degrees = projection.select_axes(list(files.values()), coordinates, has_array)
-    axes = dict(zip(files, axis_names, strict=True))
-    points = {role: file.read_points(axes[role], in_degrees) for role, file in files.items()}
-    radii = arrays["server"][:, RADIUS_COLUMN].copy()
-    project: Callable[[np.ndarray], np.ndarray] = np.asarray
-    if in_degrees:
-        plane = projection.Projection(points["server"])
-        project = plane.project
-        arrays["server"][:, RADIUS_COLUMN] = plane.scale_radii(points["server"], radii)
-        if max_distances is not None:
-            has_limit = np.isfinite(max_distances)
-            centers = points["user"][has_limit]
-            max_distances[has_limit] = plane.scale_radii(centers, max_distances[has_limit])
-    elif coordinates is None:
-        _check_not_degrees(files, points, radii.max())
-    for role in files:
-        arrays[role][:, :2] = project(points[role])
-
-    servers = np.column_stack([arrays["server"][:, :2], radii])
-    for role, file in files.items():
-        if role == "user" or in_degrees:
-            # Outliers must not widen the region that each server is compared with.
-            region = _drop_outliers(servers) if role == "server" else servers
-            x_axis, y_axis = axes[role]
-            reported_axis = y_axis if in_degrees else x_axis
-            swapped = project(points[role][:, ::-1])
-            options = [
-                files[other].format_swap_option(axes[other]) for other in reversed(list(files))
-            ]
-            advice = "exchange those of the file that is wrong, with " + " or with ".join(options)
-            plane_points = arrays[role][:, :2]
-            projection.check_not_swapped(file, reported_axis, plane_points, swapped, region, advice)
-    return points if in_degrees else {}
-
-
-def _check_not_degrees(
-    files: Mapping[str, ColumnFile], points: Mapping[str, np.ndarray], max_radius: float
-) -> None:
-    """Raise if a file's x and y, its (n_rows, 2) points, may be degrees."""
-    for role, file in files.items():
-        # For the users file, the servers' points count only if they too may be degrees.
-        compared_points = [
-            other_points
-            for other_points in points.values()
-            if role == "server" or abs(other_points).max() <= MAX_DEGREES["longitude"]
-        ]
-        all_points = np.concatenate([points[role], *compared_points])
-        projection.check_not_degrees(file, all_points, max_radius)
-
-
-def _drop_outliers(servers: np.ndarray) -> np.ndarray:
-    """Return the rows of servers (n_servers, 3) that are near their median position."""
-    positions = servers[:, :2]
-    distances = np.hypot(*(positions - np.median(positions, axis=0)).T)
-    max_distance = OUTLIER_DISTANCE_FACTOR * np.median(distances) + projection.MAX_LOCAL_DISTANCE
-    return servers[distances <= max_distance]

@@ -10,7 +10,6 @@ import pytest
 from pyproj import Proj
 
 from agents.cli import main
-from eua_gym import Trace
 from tests.oracles.schedule import list_violations
 
 ZONE = ZoneInfo("Europe/Vienna")
@@ -58,27 +57,7 @@ def write_inputs(kind, rng):
     rng.shuffle(rows)
     time_titles = ["time"] if kind == "gps" else ["start", "end"]
     write_rows("log.csv", ["cpu", "memory", *time_titles], rows)
-
-    # The trace of these files.
-    slots = times / SLOT_SECONDS
-    arrivals = np.floor(slots[:, 0])
-    ends = np.floor(slots[:, -1]) + 1 if kind == "gps" else np.ceil(slots[:, -1])
-    paths = [
-        np.vstack([[arrival - 1, *path[0]], np.column_stack([fix_slots, path])])
-        for arrival, fix_slots, path in zip(arrivals, slots, points, strict=True)
-    ]
-    Trace(
-        np.column_stack([points[:, 0], demands]),
-        servers,
-        arrivals,
-        ends - arrivals,
-        paths=paths if kind == "gps" else None,
-        user_ids=user_ids,
-        server_ids=server_ids,
-        slot_seconds=SLOT_SECONDS,
-        start_time=START.astimezone(ZONE),
-    ).save("trace.npz")
-    return ["--trace", "trace.npz"]
+    return [f"--{kind}", "log.csv", "--servers", "servers.csv"]
 
 
 @pytest.mark.parametrize("agent", ["mcf", "random", "online"])

@@ -145,7 +145,7 @@ def test_advice_for_ambiguous_times_gives_the_right_trace(
         (["2026-05-04 10:00,"], "--time-format '%Y-%m-%d'", "--time-format is '%Y-%m-%d'"),
         (["2026-03-29 02:30,"], VIENNA, "must exist in Europe/Vienna"),
         (["2026-07-01 12:00 CET,"], VIENNA, "must be on CET at that time"),
-        (["2026-07-01 12:00+15:00,"], "", "beyond 14 hours"),
+        (["2026-07-01 12:00+15:00,"], "", "at most 14 hours"),
         (["0,5"], VIENNA, "--time-zone has no effect"),
         (["1970-01-01 00:00,", "2026-05-04 10:00,"], "", "first time is 1970-01-01 .* in row 2"),
     ],

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from eua_gym.io import TableError, read_trace
-from eua_gym.io.dates import DATE_FORMATS
+from eua_gym.io.logs.dates import DATE_FORMATS
 
 CLOCKS = ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S%p", "%H:%M:%S,%f")
 TEMPLATES = ("{date} {clock}", "{date}T{clock}", "{date}, {clock}", "{clock} {date}")

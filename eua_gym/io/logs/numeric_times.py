@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from eua_gym.io.dates import MAX_TIME
+from eua_gym.io.logs.dates import MAX_TIME
 from eua_gym.io.sheets import Cells
 from eua_gym.io.units import MICROSECONDS_PER_SECOND, SECONDS_PER_DAY, SECONDS_PER_UNIT
 

@@ -11,7 +11,7 @@ from eua_gym.core.clock import format_time
 from eua_gym.core.instance import CAPACITY_OFFSET, STANDARD_RESOURCES
 from eua_gym.core.rules import CLOUD
 from eua_gym.core.trace import Trace
-from eua_gym.io.report_headers import _read_workbook_titles
+from eua_gym.io.report_headers import read_workbook_titles
 from eua_gym.online.schedule import REJECTED, compute_server_loads
 from eua_gym.online.state import UNCOVERED
 
@@ -27,7 +27,7 @@ def check_workbook(path: Path, header: Sequence[str]) -> None:
     """Raise if path is a workbook other than an earlier report whose titles start with header."""
     if path.suffix.lower() != ".xlsx" or not path.exists() or not path.stat().st_size:
         return
-    if _read_workbook_titles(path)[: len(header)] != tuple(header):
+    if read_workbook_titles(path)[: len(header)] != tuple(header):
         raise FileExistsError(
             f"{path} is a workbook with other content, which would be lost: choose another name"
         )

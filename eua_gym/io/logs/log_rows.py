@@ -1,6 +1,6 @@
 """What session logs and GPS logs share: skipping incomplete rows, and the repeated hour.
 
-Times are int64 microseconds, as in eua_gym.io.times.
+Times are int64 microseconds, as in eua_gym.io.logs.times.
 """
 
 from collections.abc import Sequence
@@ -8,12 +8,18 @@ from collections.abc import Sequence
 import numpy as np
 
 from edgegym.text import format_count
-from eua_gym.io import log_columns
 from eua_gym.io.columns import ColumnFile
-from eua_gym.io.log_columns import TimeColumns
-from eua_gym.io.numeric_times import TimeKind
+from eua_gym.io.logs import log_columns
+from eua_gym.io.logs.log_columns import TimeColumns
+from eua_gym.io.logs.numeric_times import TimeKind
+from eua_gym.io.logs.times import (
+    MICROSECONDS_PER_DAY,
+    LogTimes,
+    TimeOptions,
+    TimeSource,
+    is_time_of_day,
+)
 from eua_gym.io.sheets import MISSING_TEXTS
-from eua_gym.io.times import MICROSECONDS_PER_DAY, LogTimes, TimeOptions, TimeSource, is_time_of_day
 from eua_gym.io.titles import Column
 
 # The values that databases store in place of a time.
@@ -26,8 +32,10 @@ def find_missing_times(log: ColumnFile, columns: TimeColumns, options: TimeOptio
     """Return the (n_rows,) mask of the rows without a time, or without the date that it needs."""
     cells = log.get_cells(columns.time)
     is_missing = cells.find_texts(MISSING_TEXTS)
-    for date in _PLACEHOLDER_DATES:
-        is_missing |= np.strings.startswith(cells.texts, date)
+    rows = np.flatnonzero((cells.texts < "0002") | (cells.texts >= _PLACEHOLDER_DATES[-1]))
+    is_missing[rows] |= np.array(
+        [text.startswith(_PLACEHOLDER_DATES) for text in cells.texts[rows]], bool
+    )
     first_cell = cells.select_rows(np.flatnonzero(~is_missing)[:1])
     if len(first_cell) and is_time_of_day(first_cell, options, bool(columns.dates)):
         for column in columns.dates:

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from edgegym.progress import show_progress
+from eua_gym.io.logs.zones import INVALID_TIME
 from eua_gym.io.sheets import Cells
-from eua_gym.io.zones import INVALID_TIME
 
 DATE_ORDERS = ("day-first", "month-first", "year-first")
 SAMPLE_ROWS = 200

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from eua_gym.io import dates, numerals
+from eua_gym.io import numerals
 from eua_gym.io.columns import ColumnFile
+from eua_gym.io.logs import dates
 from eua_gym.io.sheets import Cells
 from eua_gym.io.titles import DESCRIPTIVE_PATTERN, ENTITY_NAMES, IGNORE, Column
 from eua_gym.io.units import SECONDS_PER_UNIT

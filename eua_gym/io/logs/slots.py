@@ -1,6 +1,6 @@
 """Divides a log's time axis into slots, and describes its first and last time.
 
-Times are int64 microseconds, as in eua_gym.io.times.
+Times are int64 microseconds, as in eua_gym.io.logs.times.
 """
 
 from datetime import datetime, timedelta
@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from eua_gym.core.trace import MAX_SLOTS
-from eua_gym.io import zones
-from eua_gym.io.numeric_times import TimeKind
+from eua_gym.io.logs import zones
+from eua_gym.io.logs.numeric_times import TimeKind
+from eua_gym.io.logs.times import LogTimes
 from eua_gym.io.sheets import Cells
-from eua_gym.io.times import LogTimes
 from eua_gym.io.units import MICROSECONDS_PER_SECOND
 
 DEFAULT_SLOT_SECONDS = 60.0

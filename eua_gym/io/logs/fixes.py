@@ -1,6 +1,6 @@
 """Reads the times and ids of a GPS log, which has a row per fix, and groups fixes into sessions.
 
-Times are int64 microseconds, as in eua_gym.io.times.
+Times are int64 microseconds, as in eua_gym.io.logs.times.
 """
 
 from typing import NamedTuple
@@ -10,10 +10,10 @@ import numpy as np
 from edgegym.text import format_count
 from eua_gym.core.instance import DEMAND_OFFSET
 from eua_gym.core.trace import Paths
-from eua_gym.io import log_columns, log_rows
 from eua_gym.io.columns import ColumnFile
-from eua_gym.io.slots import TimeLimit, Timeline
-from eua_gym.io.times import MICROSECONDS_PER_DAY, LogTimes, TimeOptions, read_times
+from eua_gym.io.logs import log_columns, log_rows
+from eua_gym.io.logs.slots import TimeLimit, Timeline
+from eua_gym.io.logs.times import MICROSECONDS_PER_DAY, LogTimes, TimeOptions, read_times
 
 REPEATED_HOUR_CHOICES = ("in-order", "first", "second")
 

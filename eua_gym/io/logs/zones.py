@@ -4,6 +4,7 @@ Times are int64 microseconds since 1970-01-01 00:00, on the wall clock or in UTC
 """
 
 import re
+import sys
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from typing import NamedTuple
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -16,6 +17,7 @@ MICROSECOND = timedelta(microseconds=1)
 EPOCH = datetime(1970, 1, 1)
 MAX_OFFSET = timedelta(hours=14)
 INVALID_TIME = np.iinfo(np.int64).min  # NaT
+_DIGITS_TO_ZEROS = bytes.maketrans(b"123456789", b"000000000")
 _UTC_NAMES = ("Z", "UTC", "GMT")
 _OFFSET = re.compile(r"(?:UTC|GMT)? ?([+\-\N{MINUS SIGN}])(\d\d?)(?::?([0-5]\d))?", re.IGNORECASE)
 # A zone follows the time of day, or ends the text. A name after an offset only repeats it.
@@ -73,17 +75,31 @@ def remove_zone(text: str) -> str:
 
 def split_zones(cells: Cells) -> tuple[np.ndarray, RowZones]:
     """Return the (n_rows,) texts without their zones, as objects, and the zones."""
+    import pandas as pd
+
     texts = cells.texts.astype(object)
-    zone_indices = np.empty(len(texts), np.int32)
-    indices_by_zone: dict[str, int] = {}
-    for index, text in enumerate(texts):
-        zone = ""
-        if match := _ZONE.search(text):
-            zone = match["offset"] or match["name"]
+    # A zone's span depends only on a text's shape, of which a column has few.
+    shapes = np.array([text.encode().translate(_DIGITS_TO_ZEROS) for text in texts], object)
+    shape_indices, distinct_shapes = pd.factorize(shapes)
+    del shapes
+    matches = [_ZONE.search(shape.decode()) for shape in distinct_shapes]
+    if not any(matches):
+        return texts, RowZones([""], np.zeros(len(texts), np.int32))
+    names = np.full(len(texts), "", object)
+    for rows in _group_rows(shape_indices):
+        if match := matches[shape_indices[rows[0]]]:
             start, end = match.span("span")
-            texts[index] = text[:start] + text[end:]
-        zone_indices[index] = indices_by_zone.setdefault(zone, len(indices_by_zone))
-    return texts, RowZones(list(indices_by_zone), zone_indices)
+            name_span = slice(*match.span("offset" if match["offset"] else "name"))
+            names[rows] = [sys.intern(text[name_span]) for text in texts[rows]]
+            texts[rows] = [text[:start] + text[end:] for text in texts[rows]]
+    indices, distinct_names = pd.factorize(names)
+    return texts, RowZones(distinct_names.tolist(), indices)
+
+
+def _group_rows(labels: np.ndarray) -> list[np.ndarray]:
+    """Return the indices of the rows with each distinct value of labels (n_rows,)."""
+    order = labels.argsort(kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(labels[order])) + 1)
 
 
 def convert_to_datetime(time: int, zone: tzinfo | None) -> datetime:
@@ -119,13 +135,12 @@ def apply_zones(
 ) -> np.ndarray:
     """Return wall_times (n_rows,) in UTC, by the zone in each row's text."""
     times = np.empty_like(wall_times)
-    order = row_zones.indices.argsort(kind="stable")
-    for rows in np.split(order, np.flatnonzero(np.diff(row_zones.indices[order])) + 1):
+    for rows in _group_rows(row_zones.indices):
         name = row_zones.names[row_zones.indices[rows[0]]]
         if zone := parse_offset(name):
             times[rows] = wall_times[rows] - get_offset(zone, 0)
         elif not name.isalpha():
-            raise cells.make_error(f"the offset {name} is beyond 14 hours", rows[0])
+            raise cells.make_error(f"the offset {name} is not one of at most 14 hours", rows[0])
         elif time_zone is None:
             raise cells.make_error(
                 f"an abbreviation such as {name} can mean several zones; give the zone's full "

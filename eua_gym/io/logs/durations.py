@@ -6,8 +6,8 @@ import numpy as np
 
 from eua_gym.io import numerals
 from eua_gym.io.columns import ColumnFile
-from eua_gym.io.dates import MAX_TIME
-from eua_gym.io.numeric_times import SLOTS
+from eua_gym.io.logs.dates import MAX_TIME
+from eua_gym.io.logs.numeric_times import SLOTS
 from eua_gym.io.sheets import Cells
 from eua_gym.io.titles import Column
 from eua_gym.io.units import MICROSECONDS_PER_SECOND, SECONDS_PER_DAY, SECONDS_PER_UNIT

@@ -12,14 +12,15 @@ import numpy as np
 
 from edgegym.text import format_count
 from edgegym.validation import check_choice, check_number
-from eua_gym.io import dates, numerals, numeric_times, zones
+from eua_gym.io import numerals
 from eua_gym.io.columns import ColumnFile
-from eua_gym.io.dates import DateColumn
-from eua_gym.io.numeric_times import NUMERIC_FORMATS, SLOTS, SPREADSHEET, TimeKind
+from eua_gym.io.logs import dates, numeric_times, zones
+from eua_gym.io.logs.dates import DateColumn
+from eua_gym.io.logs.numeric_times import NUMERIC_FORMATS, SLOTS, SPREADSHEET, TimeKind
+from eua_gym.io.logs.zones import Readings, RowZones
 from eua_gym.io.sheets import Cells
 from eua_gym.io.titles import IGNORE, Column
 from eua_gym.io.units import MICROSECONDS_PER_SECOND, SECONDS_PER_DAY
-from eua_gym.io.zones import Readings, RowZones
 
 MIN_SLOT_SECONDS = 1e-3
 MAX_SLOT_SECONDS = 1e9

@@ -1,6 +1,6 @@
 """Reads the times and ids of a session log, which has a row per session.
 
-Times are int64 microseconds, as in eua_gym.io.times.
+Times are int64 microseconds, as in eua_gym.io.logs.times.
 """
 
 from typing import NamedTuple
@@ -8,17 +8,17 @@ from typing import NamedTuple
 import numpy as np
 
 from edgegym.text import format_count
-from eua_gym.io import log_columns, log_rows
 from eua_gym.io.columns import ColumnFile
-from eua_gym.io.durations import read_durations
-from eua_gym.io.log_columns import TimeColumns
-from eua_gym.io.numeric_times import TimeKind
+from eua_gym.io.logs import log_columns, log_rows
+from eua_gym.io.logs.durations import read_durations
+from eua_gym.io.logs.log_columns import TimeColumns
+from eua_gym.io.logs.numeric_times import TimeKind
+from eua_gym.io.logs.slots import TimeLimit, Timeline
+from eua_gym.io.logs.times import LogTimes, TimeOptions, read_times
+from eua_gym.io.logs.zones import Readings
 from eua_gym.io.sheets import MISSING_TEXTS, Cells
-from eua_gym.io.slots import TimeLimit, Timeline
-from eua_gym.io.times import LogTimes, TimeOptions, read_times
 from eua_gym.io.titles import Column
 from eua_gym.io.units import MICROSECONDS_PER_SECOND
-from eua_gym.io.zones import Readings
 
 REPEATED_HOUR_CHOICES = ("first", "second")
 UNIX_DIGITS = 10

@@ -1,7 +1,7 @@
-"""Converts session logs and GPS logs to traces."""
+"""Assembles a trace from a log and its servers."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,34 +10,20 @@ from edgegym.validation import check_choice, check_positive, reject_options
 from eua_gym.core.instance import MAX_SERVERS, MAX_USERS
 from eua_gym.core.planning_limits import PlanningLimits
 from eua_gym.core.trace import Trace
-from eua_gym.io import log_servers, rents
-from eua_gym.io.fixes import Fixes, build_tracks, read_fixes
+from eua_gym.io import rents
 from eua_gym.io.limits import check_no_max_distance
+from eua_gym.io.logs import log_servers
+from eua_gym.io.logs.fixes import Fixes, build_tracks, read_fixes
+from eua_gym.io.logs.sessions import read_sessions
+from eua_gym.io.logs.slots import create_timeline, describe_limit
+from eua_gym.io.logs.times import TimeOptions
 from eua_gym.io.opening import GPS_LABEL, Header, InputFile, open_files
 from eua_gym.io.resources import Amounts
-from eua_gym.io.sessions import read_sessions
-from eua_gym.io.slots import create_timeline, describe_limit
 from eua_gym.io.tables import Tables, build_tables
-from eua_gym.io.times import TimeOptions
 from eua_gym.io.units import MICROSECONDS_PER_SECOND
 
 DEFAULT_MAX_GAP = 1800.0
 MAX_FIXES = 10_000_000
-
-
-@dataclass
-class LogTables(Tables):
-    """The Tables of read_log, with a user for each row of the trace, and costs per slot.
-
-    Args:
-        time_format: The format in which the times were read.
-        first_time: The earliest time as it was read, with its cell's text and row.
-        last_time: The same for the latest time.
-    """
-
-    time_format: str = ""
-    first_time: str = ""
-    last_time: str = ""
 
 
 def read_trace(servers: str | Path | None = None, **options: Any) -> Trace:
@@ -70,10 +56,10 @@ def read_log(
     coordinates: str | None = None,
     columns: Mapping[str, str] | None = None,
     header: Header = None,
-) -> tuple[Trace, LogTables]:
+) -> tuple[Trace, Tables]:
     """Read a log. Return its trace and its tables, both with sessions in order of their start.
 
-    What is skipped or assumed is counted in the tables' defaults_applied.
+    The tables' costs are per slot. Their defaults_applied counts what is skipped or assumed.
 
     Args:
         servers: A servers file. For sessions, the default is a server at each distinct position.
@@ -176,7 +162,6 @@ def read_log(
     server_costs = None if tables.server_costs is None else tables.server_costs * slot_share
     if tables.degrees:
         tables.degrees["user"] = tables.degrees["user"][order]
-    tables = replace(tables, users=users, user_ids=user_ids, server_costs=server_costs)
     trace = Trace(
         users,
         tables.servers,
@@ -191,8 +176,11 @@ def read_log(
         start_time=timeline.start_time,
     )
     formats = dict.fromkeys(column.format_description for column in rows.times.columns)
-    return trace, LogTables(
-        **{field.name: getattr(tables, field.name) for field in fields(Tables)},
+    return trace, replace(
+        tables,
+        users=users,
+        user_ids=user_ids,
+        server_costs=server_costs,
         time_format="; ".join(formats),
         first_time=describe_limit(rows.first, rows.times),
         last_time=describe_limit(rows.last, rows.times),

@@ -1,0 +1,1 @@
+"""Converts session logs and GPS logs to traces."""
