@@ -10,8 +10,9 @@ from pathlib import Path
 from edgegym.files import write_atomically
 
 MAX_XLSX_ROWS = 1_048_576
+_FORMULA_PREFIXES = "=+-@\t\r"
 # Text that a spreadsheet would evaluate. A signed number, or a sign alone, is not a formula.
-_FORMULA = re.compile(r"(?![+-](\d+\.?\d*|\.\d+)?\Z)[=+\-@\t\r]")
+_FORMULA = re.compile(rf"(?![+-](\d+\.?\d*|\.\d+)?\Z)[{re.escape(_FORMULA_PREFIXES)}]")
 
 
 def write_table(path: str | Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -22,12 +23,17 @@ def write_table(path: str | Path, header: Sequence[str], rows: Iterable[Sequence
         return
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerows(map(_escape_formula, row) for row in all_rows)
+    writer.writerows(map(_escape_formulas, all_rows))
     write_atomically(path, text.getvalue())
 
 
-def _escape_formula(cell: object) -> object:
-    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+def _escape_formulas(row: Sequence[object]) -> list[object]:
+    return [
+        f"'{cell}"
+        if isinstance(cell, str) and cell[:1] in _FORMULA_PREFIXES and _FORMULA.match(cell)
+        else cell
+        for cell in row
+    ]
 
 
 def unescape_text(cell: str) -> str:

@@ -1,6 +1,7 @@
 """Runs a heuristic in an online env, through the env's own dynamics."""
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,8 @@ from eua_gym.observation import ObservationConfig
 from eua_gym.online import dynamics
 from eua_gym.online.simulator import OnlineSimulator
 from eua_gym.online.state import OnlineData, OnlineSettings, OnlineState
+
+MAX_BATCH_DECISIONS = 20_000
 
 
 class Workspace(NamedTuple):
@@ -96,12 +99,18 @@ def _select_once(data: OnlineData, state: OnlineState, workspace: Workspace) -> 
 
 
 @jit_without_allocation
-def _play_episode(
-    data: OnlineData, state: OnlineState, settings: OnlineSettings, workspace: Workspace
+def _play_decisions(
+    data: OnlineData,
+    state: OnlineState,
+    settings: OnlineSettings,
+    workspace: Workspace,
+    count: int,
+    is_start: bool,
 ) -> None:
-    """Play the loaded trace of a simulator with one env."""
-    dynamics.reset_episode(data, state, 0, 0)
-    while True:
+    """Make up to count decisions in the loaded trace of a simulator with one env."""
+    if is_start:
+        dynamics.reset_episode(data, state, 0, 0)
+    for _ in range(count):
         dynamics.advance_to_decision(data, state, settings, 0, 0)
         if state.terminated[0]:
             return
@@ -150,9 +159,21 @@ class OnlineHeuristicPlayer(ServerPlayer[Trace]):
         with Stopwatch() as stopwatch:
             simulator.load_problems([trace])
             data, state, settings = simulator.kernel_pointers
-            _play_episode(data, state, settings, self._create_workspace(trace))
+            _play_decisions(data, state, settings, self._create_workspace(trace), sys.maxsize, True)
         metrics = simulator.compute_metrics()[0] | {"illegal_actions": 0}
         return Outcome(metrics, simulator.get_allocation(0), stopwatch.seconds)
+
+    def play_in_batches(self, trace: Trace) -> Iterator[None]:
+        """Play trace in self.simulator, which records the decisions. Yield after each batch."""
+        simulator = self.simulator
+        simulator.load_problems([trace])
+        workspace = self._create_workspace(trace)
+        is_start = True
+        while is_start or not simulator.state.terminated[0]:
+            count = min(simulator.reserve_steps(), MAX_BATCH_DECISIONS)
+            _play_decisions(*simulator.kernel_pointers, workspace, count, is_start)
+            is_start = False
+            yield
 
     def start_episode(self, problem: Trace) -> None:
         self._workspace = self._create_workspace(problem)

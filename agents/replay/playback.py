@@ -13,7 +13,6 @@ from agents.heuristics.online import OnlineHeuristicPlayer
 from agents.players.base import PlayerFactory
 from agents.players.policy import Policy
 from agents.protocols import Agent
-from agents.replay.heuristics import play_in_batches
 from agents.replay.result import Replay
 from edgegym.progress import show_progress
 from eua_gym import Trace
@@ -104,7 +103,7 @@ class Playback:
         trace = self.trace
         simulator = self.simulator
         if type(self.player) is OnlineHeuristicPlayer:
-            batches = play_in_batches(self.player, trace)
+            batches = self.player.play_in_batches(trace)
         else:
             batches = self._play_in_steps()
         with show_progress(description) as report_progress:

@@ -14,7 +14,8 @@ import pytest
 
 import agents
 from agents.cli import main
-from agents.replay import heuristics, plot_replays, replay_trace
+from agents.heuristics import online as heuristics
+from agents.replay import plot_replays, replay_trace
 from eua_gym import Trace
 from eua_gym.online import simulator
 from tests.eua_gym.test_online_env import make_trace
