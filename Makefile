@@ -27,8 +27,10 @@ gpu: .venv/ready
 	timeout 300 .venv/bin/python -m benchmarks.gpu > results/gpu/benchmark.txt 2>&1 || status=$$?; \
 	cat results/gpu/*.txt; exit $$status
 
+# This environment has pandas 2.3, under which times must be read the same.
 test-integrations: .venv-integrations/ready
-	.venv-integrations/bin/python -m pytest tests/integrations/test_libraries.py
+	.venv-integrations/bin/python -m pytest tests/integrations/test_libraries.py \
+		tests/eua_gym/test_log_times.py tests/eua_gym/test_time_formats.py
 
 test-clusters: .venv-integrations/ready
 	.venv-integrations/bin/python -m pytest tests/integrations/test_clusters.py
