@@ -14,6 +14,7 @@ from edgegym.fingerprints import compute_fingerprint, compute_rounded_fingerprin
 from edgegym.validation import check_choice, check_count, check_number, check_positive
 from eua_gym.env import SimulatorEnv, list_step_overrides
 from eua_gym.observation import ObservationConfig
+from eua_gym.online.objective import OverriddenCostError
 from eua_gym.protocols import Problem
 from eua_gym.simulator import Simulator
 
@@ -110,7 +111,14 @@ class ReinforceConfig(RunConfig):
         options = self.get_env_options()
         if options.keys() & {"max_candidates", "observe_users"}:  # make validates these against it.
             options.setdefault("observation", "candidates")
-        env = make_env(self.env, **options)
+        try:
+            env = make_env(self.env, **options)
+        except OverriddenCostError:
+            if not self.resume:
+                raise
+            # Version 0.2.0 stored runs with this option, and resuming requires the same ones.
+            del options["server_cost"]
+            env = make_env(self.env, **options)
         if overrides := list_step_overrides(env):
             raise ValueError(
                 f"{self.env} has {' and '.join(overrides)}, which this trainer would bypass, as it "

@@ -18,6 +18,10 @@ from eua_gym.core.trace import Trace
 EXPERIENCE_UNIT = 100.0  # Meters.
 
 
+class OverriddenCostError(ValueError):
+    """The option server_cost was given, and a trace has its own server costs."""
+
+
 class OnlineObjective(NamedTuple):
     """The coefficients of the score. OnlineEnv documents them."""
 

@@ -15,7 +15,7 @@ from eua_gym.core.trace import MAX_SLOTS, Trace
 from eua_gym.observation import Bounds, ObservationConfig
 from eua_gym.online import kernels
 from eua_gym.online.features import OnlineCandidateField, OnlineContextField
-from eua_gym.online.objective import OnlineObjective
+from eua_gym.online.objective import OnlineObjective, OverriddenCostError
 from eua_gym.online.schedule import convert_decisions
 from eua_gym.online.state import InfoField, OnlineData, OnlineSettings, OnlineState
 from eua_gym.protocols import Decision, ProblemSource
@@ -72,7 +72,7 @@ class OnlineSimulator(BatchedSimulator[Trace, OnlineData, OnlineState]):
 
     def _check_server_costs(self, trace: Trace) -> None:
         if self.is_server_cost_explicit and trace.server_costs is not None:
-            raise ValueError(
+            raise OverriddenCostError(
                 f"server_cost={self.objective.server_cost:g} would have no effect: the trace, its "
                 "generator or the servers file has its own server costs, which override it. Omit "
                 "server_cost, or remove those costs"

@@ -6,9 +6,12 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 
+from agents.mlp.config import PolicyTraining
 from agents.shipped import LAST_CHECKPOINT_FILENAME
 from agents.training import checkpoints, train
 from agents.training.checkpoints import Checkpoint
+from eua_gym import Trace
+from eua_gym.online.simulator import OnlineSimulator
 from tests.agents.training_cases import CONFIGS, call_after_step
 
 
@@ -45,3 +48,15 @@ def test_format_2_run_resumes_without_pending_sums(tmp_path, monkeypatch):
     log = read_log(train(config))
     assert log["validation/reward"].tolist() == expected["validation/reward"].tolist()
     assert log.iloc[-1].tolist() == expected.iloc[-1].tolist()
+
+
+def test_run_with_an_overridden_server_cost_resumes(tmp_path, monkeypatch):
+    trace = Trace([[0, 0, 1]] * 3, [[0, 0, 9, 2], [1, 0, 9, 2]], [0, 1, 2], [3, 3, 3], [1, 2])
+    options = {"trace": trace, "server_cost": 5}
+    config = PolicyTraining(env="EUA-Online-v0", env_options=options, steps=2, out=tmp_path)
+    with pytest.raises(ValueError, match="server_cost=5 would have no effect"):
+        train(config)
+    with monkeypatch.context() as patch:  # Version 0.2.0 had no such check.
+        patch.setattr(OnlineSimulator, "_check_server_costs", lambda *_: None)
+        train_until_interrupt(config, 1)
+    assert read_log(train(replace(config, resume=True)))["step"].tolist() == ["0", "2"]
