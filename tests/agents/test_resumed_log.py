@@ -59,4 +59,7 @@ def test_run_with_an_overridden_server_cost_resumes(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:  # Version 0.2.0 had no such check.
         patch.setattr(OnlineSimulator, "_check_server_costs", lambda *_: None)
         train_until_interrupt(config, 1)
+    checkpoint = Checkpoint.read(tmp_path / LAST_CHECKPOINT_FILENAME)
+    del checkpoint.config["objective_values"]  # Nor did it store this.
+    checkpoint.save(tmp_path / LAST_CHECKPOINT_FILENAME)
     assert read_log(train(replace(config, resume=True)))["step"].tolist() == ["0", "2"]
