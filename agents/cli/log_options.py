@@ -20,7 +20,9 @@ def add_log_arguments(
         "--gps", type=Path, help="a row per fix: id, time and position; or Geolife's directory"
     )
     parser.add_argument(
-        "--servers", type=Path, help="default: a server at each distinct position of the sessions"
+        "--servers",
+        type=Path,
+        help="required with --gps; for --sessions the default is a server at each position",
     )
     parser.add_argument("--slot-seconds", type=float, help="the length of a slot (default: 60)")
     parser.add_argument(

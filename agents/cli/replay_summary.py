@@ -85,6 +85,8 @@ class ReplaySummary:
         }
         shares = {key.replace("_", " "): share for key, share in self.agent.unserved_shares.items()}
         notes = dict.fromkeys(self.agent.list_notes() + self.baseline.list_notes())
+        if self.agent.unserved_shares["no_capacity"]:
+            notes["a user that finds no room is not tried again when capacity becomes free"] = None
         last_lines = {
             "Unserved": ", ".join(
                 f"{_format_percent(share)} {reason}" for reason, share in shares.items() if share

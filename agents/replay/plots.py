@@ -1,7 +1,7 @@
 """Draws the served share and the cost of replays over time."""
 
 from collections.abc import Mapping
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, timezone
 from itertools import cycle
 from typing import TYPE_CHECKING
 
@@ -23,6 +23,7 @@ MAX_LABEL_LENGTH = 48
 LINE_STYLES = ("-", "--", ":", "-.")  # Lines that coincide stay visible.
 GRID_OPACITY = 0.3
 SECONDS_PER_HOUR = 3600
+MAX_FIXED_OFFSET_SECONDS = 48 * SECONDS_PER_HOUR
 HEADROOM = 1.05
 # A time-of-day axis has about this many ticks, at a multiple of one of these seconds.
 TICK_COUNT = 7
@@ -61,6 +62,11 @@ def _compute_cost_rate(replay: Replay, edges: np.ndarray) -> tuple[np.ndarray, s
     return rates * SECONDS_PER_HOUR / trace.slot_seconds, "rent per hour"
 
 
+def _has_clock_change(trace: Trace) -> bool:
+    times = [trace.compute_time(slot) for slot in (0, trace.n_slots)]
+    return len({time.utcoffset() for time in times if isinstance(time, datetime)}) > 1
+
+
 def _configure_time_axis(axes: Axes, trace: Trace, edges: np.ndarray) -> np.ndarray:
     """Set the ticks and the label of the x axis, and return the positions of the slots in edges."""
     from matplotlib import dates, ticker
@@ -73,6 +79,8 @@ def _configure_time_axis(axes: Axes, trace: Trace, edges: np.ndarray) -> np.ndar
     seconds = edges * trace.slot_seconds
     if isinstance(start, datetime):
         zone = start.tzinfo or UTC  # Matplotlib reads a naive time as UTC.
+        if start.tzinfo and seconds[-1] < MAX_FIXED_OFFSET_SECONDS and _has_clock_change(trace):
+            zone = timezone(start.utcoffset() or timedelta())  # Local ticks would skip an hour.
         locator = dates.AutoDateLocator(zone)
         axes.xaxis.set_major_locator(locator)
         axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, zone))

@@ -79,7 +79,8 @@ class ColumnFile:
         column = self.select_column(filled or titled[:1], "position")
         assert column is not None
         cells = self.get_cells(column)
-        axes = positions.select_axes(column, cells, column.is_mapped, self.options.coordinates)
+        is_user_named = column.is_mapped or self.sheet.header_row == 0
+        axes = positions.select_axes(column, cells, is_user_named, self.options.coordinates)
         if axes is None:
             options = " or ".join(
                 self.format_option(column, name) for name in ("lon/lat", "lat/lon")
@@ -87,8 +88,12 @@ class ColumnFile:
             raise cells.make_error(f"the order of the two numbers is ambiguous; pass {options}", 0)
         self.split_axes = axes
         self.read_positions.add(column.position)
+        has_unit = column.unit.lower() in METERS_PER_UNIT or column.unit.lower().startswith("rad")
+        unit = column.unit if has_unit else ""
         for name, axis_cells in zip(axes, positions.split_positions(cells), strict=True):
-            axis = Column(len(self.sheet.columns), column.title, (name,), name, "", is_mapped=True)
+            axis = Column(
+                len(self.sheet.columns), column.title, (name,), name, unit, is_mapped=True
+            )
             self.sheet = replace(self.sheet, columns=[*self.sheet.columns, axis_cells])
             self.own_columns.append(axis)
 

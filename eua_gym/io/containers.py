@@ -26,7 +26,7 @@ HEADER_SEARCH_BYTES = 1_000_000
 SEPARATORS = (";", "\t", "|", ",")
 SPACE = " "
 SUMO_HEADER = ("time (s)", "vehicle id", "x", "y")
-SUMO_ELEMENTS = ("vehicle", "person")
+SUMO_ID_PREFIXES = {"vehicle": "", "person": "person "}  # The two may share an id.
 
 type Row = tuple[int, list[str]]  # Its number, from 1, and its cells.
 
@@ -120,10 +120,18 @@ def _iterate_sumo_rows(path: Path, content: bytes) -> Iterator[Row]:
             if timestep.tag != "timestep":
                 continue
             for element in timestep:
-                if element.tag in SUMO_ELEMENTS:
+                if element.tag in SUMO_ID_PREFIXES:
                     number += 1
-                    values = [element.get(name, "") for name in ("id", "x", "y")]
-                    yield number, [timestep.get("time", ""), *values]
+                    name = SUMO_ID_PREFIXES[element.tag] + element.get("id", "")
+                    yield (
+                        number,
+                        [
+                            timestep.get("time", ""),
+                            name,
+                            element.get("x", ""),
+                            element.get("y", ""),
+                        ],
+                    )
             timestep.clear()
     except ElementTree.ParseError as error:
         raise TableError(f"{path} is not well-formed XML ({error})") from None

@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import batched, chain, islice
+from itertools import batched, chain, islice, product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,6 +24,7 @@ from eua_gym.io.containers import (
 from eua_gym.io.sheets import TEXT, Cells, Sheet, TableError
 
 BATCH_CELL_COUNT = 20_000
+MAX_QUOTED_ROW_LENGTH = 400
 # OpenCelliD's per-country exports have these columns and no header row.
 OPENCELLID_HEADER = (
     "radio",
@@ -44,8 +45,9 @@ OPENCELLID_HEADER = (
 RADIO_TYPES = ("GSM", "UMTS", "LTE", "NR", "CDMA")
 # Geolife's .plt files have six lines of metadata and no header row.
 GEOLIFE_TITLE = "geolife trajectory"
+GEOLIFE_METADATA_ROWS = 6
 GEOLIFE_HEADER = ("latitude", "longitude", "", "altitude", "", "date", "time (UTC)")
-_DATA_CELL = re.compile(r"[(\[+-]?\d|point\b|srid=", re.IGNORECASE)
+_DATA_CELL = re.compile(r"[(\[+-]?\d|(?P<point>point\b.*\d|srid=)", re.IGNORECASE)
 
 type HeaderTest = Callable[[list[str]], bool]
 
@@ -66,47 +68,74 @@ class LayoutFinder:
         self.path = path
         self._sources = list_row_sources(path, max_rows)
 
-    def find_header(self, is_header: HeaderTest) -> Layout | None:
-        """Return the layout whose header is the first row that is_header accepts."""
-        layouts: list[Layout] = []
-        for source in self._sources:
-            if source.label == SPACE and layouts:
-                continue
-            rows = source.iterate_rows()
-            for number, titles in _iterate_head(rows):
-                if is_header(titles):
-                    layouts.append(Layout(source, titles, number, rows))
-                    break
-        if len(layouts) > 1:
-            labels = " and ".join(repr(layout.source.label) for layout in layouts)
-            raise TableError(f"{self.path}: {labels} both give a table; keep one in the file")
-        return layouts[0] if layouts else None
+    def find_header(self, *tests: HeaderTest) -> Layout | None:
+        """Return the layout whose header is the first row that the earliest of tests accepts."""
+        spaced = [source for source in self._sources if source.label == SPACE]
+        others = [source for source in self._sources if source.label != SPACE]
+        for sources, is_header in product([others, spaced], tests):
+            layouts = [layout for source in sources if (layout := _search_rows(source, is_header))]
+            if len(layouts) > 1:
+                labels = " and ".join(repr(layout.source.label) for layout in layouts)
+                raise TableError(f"{self.path}: {labels} both give a table; keep one in the file")
+            if layouts:
+                return layouts[0]
+        return None
 
     def apply_header(self, header: Sequence[str]) -> Layout | None:
-        """Return the layout that starts at the first row of data with as many cells as header."""
+        """Return the layout from the first row of data, if such a row has header's width."""
         for source in self._sources:
             rows = source.iterate_rows()
-            for number, texts in _iterate_head(rows, strip=False):
+            head = list(_iterate_head(rows, strip=False))
+            if _starts_like_geolife(head):
+                head = head[GEOLIFE_METADATA_ROWS:]
+            for index, (_, texts) in enumerate(head):
                 has_width = len(texts) >= len(header) and not any(texts[len(header) :])
-                if has_width and any(_DATA_CELL.match(text.strip()) for text in texts):
-                    return Layout(source, header, 0, chain([(number, texts)], rows))
+                if has_width and _count_data_cells(texts):
+                    # An earlier row of data is padded or refused, as a later one is.
+                    earlier = (row for row in range(index) if _count_data_cells(head[row][1]) > 1)
+                    return Layout(source, header, 0, chain(head[next(earlier, index) :], rows))
         return None
 
     def find_known_export(self) -> Layout | None:
         """Return the layout of an export from OpenCelliD or Geolife, which have no header."""
         for source in self._sources:
-            _, texts = next(_iterate_head(source.iterate_rows()), (0, []))
-            if len(texts) == len(OPENCELLID_HEADER) and texts[0] in RADIO_TYPES:
-                return self.apply_header(OPENCELLID_HEADER)
-            if texts and texts[0].lower() == GEOLIFE_TITLE:
+            head = list(islice(_iterate_head(source.iterate_rows()), 1))
+            if _starts_like_geolife(head):
                 return self.apply_header(GEOLIFE_HEADER)
+            for _, texts in head:
+                if len(texts) == len(OPENCELLID_HEADER) and texts[0] in RADIO_TYPES:
+                    return self.apply_header(OPENCELLID_HEADER)
         return None
 
     def make_missing_header_error(self, expected_columns: str, advice: str = "") -> TableError:
+        rows = (
+            texts
+            for source in self._sources[:1]
+            for _, texts in _iterate_head(source.iterate_rows())
+        )
+        first_row = ", ".join(next(filter(any, rows), []))[:MAX_QUOTED_ROW_LENGTH]
         return TableError(
             f"{self.path}: none of the first {HEADER_SEARCH_ROWS} rows is a header with the "
-            f"columns {expected_columns}{advice}"
+            f"columns {expected_columns}; the first has {first_row!r}{advice}"
         )
+
+
+def _search_rows(source: RowSource, is_header: HeaderTest) -> Layout | None:
+    rows = source.iterate_rows()
+    for number, titles in _iterate_head(rows):
+        if is_header(titles):
+            return Layout(source, titles, number, rows)
+    return None
+
+
+def _starts_like_geolife(head: Sequence[Row]) -> bool:
+    return any(texts and texts[0].strip().lower() == GEOLIFE_TITLE for _, texts in head[:1])
+
+
+def _count_data_cells(texts: Sequence[str]) -> int:
+    """Return the number of numbers, counting a WKT point as two."""
+    matches = filter(None, (_DATA_CELL.match(text.strip()) for text in texts))
+    return sum(2 if match["point"] else 1 for match in matches)
 
 
 def _iterate_head(rows: Iterator[Row], strip: bool = True) -> Iterator[Row]:

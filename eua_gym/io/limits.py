@@ -11,8 +11,17 @@ from eua_gym.io.columns import ColumnFile
 from eua_gym.io.titles import IGNORE, MAX_DISTANCE, PRIORITY, STATUS, Column
 
 DEFAULT_PRIORITY = 0.0
-UP_STATUSES = ("up", "active", "online", "ok", "in service")
-DOWN_STATUSES = ("down", "inactive", "offline", "maintenance", "out of service")
+UP_STATUSES = ("up", "active", "online", "ok", "in service", "ready", "true", "yes")
+DOWN_STATUSES = (
+    "down",
+    "inactive",
+    "offline",
+    "maintenance",
+    "out of service",
+    "notready",
+    "false",
+    "no",
+)
 _WORD_SEPARATOR = re.compile(r"[\s_-]+")
 _DISTANCE_LIMIT_PATTERN = re.compile(r"\bmax(imum)? ?dist|\bdist\w* (max|limit)")
 
@@ -79,6 +88,8 @@ def read_down_mask(file: ColumnFile) -> np.ndarray | None:
     cells = file.get_cells(column)
     texts = cells.texts.tolist()
     statuses = [_WORD_SEPARATOR.sub(" ", text).casefold() for text in texts]
+    if column.is_mapped and set(statuses) <= {"0", "1"}:
+        return np.array(statuses) == "0"
     for index, status in enumerate(statuses):
         if status not in UP_STATUSES and status not in DOWN_STATUSES:
             cause = f"the status {texts[index]!r} is unknown" if status else "the cell is empty"

@@ -129,7 +129,7 @@ def _parse_plain_numbers(cells: Cells, mark: str) -> np.ndarray | None:
 def _parse_quantity(text: str, mark: str) -> tuple[float, str]:
     """Return the value and the unit, or raise ValueError."""
     match = _QUANTITY.fullmatch(text)
-    if match is None or (match["currency"] and match["unit"]):
+    if match is None:
         raise ValueError(text)
     number = match["number"].replace("\N{MINUS SIGN}", "-")
     if _GROUPED[mark].fullmatch(number):
@@ -137,4 +137,4 @@ def _parse_quantity(text: str, mark: str) -> tuple[float, str]:
     value = float(number.replace(",", "."))
     if _OTHER_MARK[mark] in number or abs(value) == np.inf:
         raise ValueError(text)
-    return value, match["currency"] or match["unit"] or ""
+    return value, (match["currency"] or "") + (match["unit"] or "")

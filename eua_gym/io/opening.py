@@ -117,7 +117,7 @@ def _find_layout(
     header = headers.get(label, headers.get(ANY_FILE))
     layout = None
     if label not in headers:
-        layout = finder.find_header(has_axes) or finder.find_header(has_position)
+        layout = finder.find_header(has_axes, has_position)
     if layout is None and header is not None:
         layout = finder.apply_header(header)
     if layout is None and label not in headers:
@@ -130,10 +130,18 @@ def _find_layout(
             "--header names; name every column, and write ignore for those to skip"
         )
     if layout is None:
+        times = (
+            "start,end,"
+            if "sessions" in file.labels
+            else "time,"
+            if GPS_LABEL in file.labels
+            else ""
+        )
+        example = f"id,{times}latitude,longitude"
         raise finder.make_missing_header_error(
             expected_columns,
             f". Map other titles, as in --column '{label}:TITLE=latitude'. If the file has no "
-            f"header, name its columns in order, as in --header {label}:id,latitude,longitude",
+            f"header, name its columns in order, as in --header {label}:{example}",
         )
     if not has_axes(layout.header) and not has_position(layout.header):
         raise TableError(f"{file.path}: --header must name the columns {expected_columns}")

@@ -7,6 +7,7 @@ import numpy as np
 
 from eua_gym.io.sheets import MISSING_TEXTS, TEXT, Cells
 from eua_gym.io.titles import Column
+from eua_gym.io.units import METERS_PER_UNIT
 
 DEGREE_AXES = ("longitude", "latitude")
 PLANE_AXES = ("x", "y")
@@ -30,11 +31,13 @@ _PAIR = re.compile(
     re.IGNORECASE,
 )
 _EMPTY_TEXTS = frozenset((*MISSING_TEXTS, "point empty", "/"))
+_WGS84_PREFIX = "SRID=4326;"
 _ZERO_PAIR = "0,0"
 
 
 def has_position_title(column: Column) -> bool:
-    return bool(_POSITION_NAME.fullmatch(column.name))
+    """A cell such as POINT(16.37 48.21) is data, although it reads as a title with a unit."""
+    return bool(_POSITION_NAME.fullmatch(column.name)) and not _WKT.fullmatch(column.title)
 
 
 def has_position_values(cells: Cells) -> bool:
@@ -46,20 +49,26 @@ def _sample_texts(cells: Cells) -> list[str]:
 
 
 def select_axes(
-    column: Column, cells: Cells, is_mapped: bool, coordinates: str | None
+    column: Column, cells: Cells, is_user_named: bool, coordinates: str | None
 ) -> tuple[str, str] | None:
     """Return the meanings of the first and the second number, or None if they are ambiguous."""
     texts = _sample_texts(cells)
     is_wkt = any(map(_WKT.fullmatch, texts))
     title = " ".join([*column.words, column.unit.lower()])
-    if is_mapped or not is_wkt:
+    if is_user_named or not is_wkt:
         if _LATITUDE_FIRST.search(title):
             return DEGREE_AXES[::-1]
         if _LONGITUDE_FIRST.search(title):
             return DEGREE_AXES
-    if coordinates == "meters" or column.name.replace(" ", "") == "xy":
+    has_length_unit = bool(column.unit) and column.unit.lower() in METERS_PER_UNIT
+    if coordinates == "meters" or has_length_unit or column.name.replace(" ", "") == "xy":
         return PLANE_AXES
     if is_wkt:
+        is_projected = np.strings.startswith(cells.texts, "SRID=") & ~np.strings.startswith(
+            cells.texts, _WGS84_PREFIX
+        )
+        advice = "if its unit is the meter, pass --coordinates meters"
+        cells.check_rows(is_projected, "the reference system must be WGS 84", advice)
         return DEGREE_AXES
     # GeoJSON has [longitude, latitude], and Leaflet [latitude, longitude].
     return None if any(text.startswith("[") for text in texts) else DEGREE_AXES[::-1]

@@ -94,7 +94,7 @@ def _has_both_roles(titles: list[str]) -> bool:
 def _read_table(path: Path) -> list[Cells]:
     """Return the user column and the server column."""
     finder = LayoutFinder(path, MAX_USERS)
-    layout = finder.find_header(_has_both_roles) or finder.find_header(_has_any_role)
+    layout = finder.find_header(_has_both_roles, _has_any_role)
     if layout is None:
         raise finder.make_missing_header_error("user and server")
     sheet = read_sheet(path, layout, MAX_USERS)

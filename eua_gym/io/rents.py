@@ -47,9 +47,8 @@ def read_rents(file: ColumnFile, column: Column) -> np.ndarray:
         if not unit:
             continue
         if not re.fullmatch(CURRENCY_PATTERN, unit):
-            raise cells.make_error(
-                f"{cells.quote_text(rows[0])} is not an amount of money", rows[0]
-            )
+            problem = "is not an amount of money alone; a period belongs in the title"
+            raise cells.make_error(f"{cells.quote_text(rows[0])} {problem}", rows[0])
         currency = CURRENCY_SIGNS.get(unit, unit)
         first_currency = first_currency or currency
         if currency != first_currency:
@@ -61,6 +60,8 @@ def read_rents(file: ColumnFile, column: Column) -> np.ndarray:
 def find_stated_period(title: str) -> str | None:
     """Return the period in a title such as "monthly rent" or "price (EUR/h)", or None."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|[^\w/]|_", " ", title).lower()
+    if re.search(r"\b(half|semi|bi|tri)\b", spaced):
+        return None
     for period, words in _PERIOD_WORDS.items():
         adjectives = _PERIOD_ADJECTIVES.get(period, f"per {period}")
         if re.search(rf"(/ *|\bper )({words})\b|\b({adjectives})\b", spaced):

@@ -18,6 +18,7 @@ from eua_gym.io.titles import IGNORE, Column
 DEFAULT_AMOUNTS = {"server": (35.0, 35.0, 35.0, 35.0), "user": (2.0, 3.0, 3.0, 4.0)}
 AMOUNT_OPTIONS = {"server": "capacity", "user": "demand"}
 MIN_UNIT_FACTOR = 8  # Between two units of one resource: bytes and bits.
+MAX_SMALL_DEMAND = 16  # Demands up to this are in cores or GB, rather than millicores or MB.
 OTHER_ROLE = {"server": "user", "user": "server"}
 type Amounts = float | Sequence[float] | None
 
@@ -166,7 +167,8 @@ def _read_amounts(file: ColumnFile, column: Column) -> _Amounts:
     cells = file.get_cells(column)
     cell_units = list(filter(None, rows_by_unit))
     target = column.unit or next(iter(cell_units), "")
-    if not column.unit and target.lower() in units.CORES_PER_UNIT:
+    is_core_count = units.is_processor_count(column.name) and target.lower() in units.CORES_PER_UNIT
+    if not column.unit and is_core_count:
         target = units.CORES  # As in Kubernetes, where 2 is two cores and 500m half of one.
     elif not column.unit and target and "" in rows_by_unit:
         problem = f"the cell has no unit, and another has {target!r}; state the unit in the title"
@@ -218,13 +220,19 @@ def _convert_demands(
     elif bool(demand.unit) != bool(capacity.unit):
         unit = demand.unit or capacity.unit
         defaults_applied.append(f"{name} is in {unit} in both files")
-        if np.median(demand.values) > MIN_UNIT_FACTOR * capacity.values.max():
+        is_too_large = np.median(demand.values) > MIN_UNIT_FACTOR * capacity.values.max()
+        is_too_small = (
+            not demand.unit
+            and units.is_small_unit(unit, name)
+            and 0 < demand.values.max() <= MAX_SMALL_DEMAND
+        )
+        if is_too_large or is_too_small:
             file = files["server"] if demand.unit else user_file
             column = capacity.column if demand.unit else demand.column
             option = file.format_option(column, f"{name} (UNIT)")
             raise file.make_header_error(
-                f"the title has no unit, and in the other file's {unit!r} most users far "
-                f"exceed every capacity; state it with {option}",
+                f"the title has no unit, and the other file's {unit!r} seems wrong for these "
+                f"values; state it with {option}",
                 column,
             )
 
@@ -236,12 +244,37 @@ def check_unread_limits(
     file = files[role]
     for column in file.list_unread_numeric_columns():
         if column.suggests_limit() or (column.is_mapped and column.may_be_resource()):
-            other_file = files.get(OTHER_ROLE[role])
-            absent = [name for name in resource_names if not file.has_columns(name)]
-            unmatched = [name for name in absent if other_file and other_file.has_columns(name)]
-            candidates = unmatched or absent or ["RESOURCE"]
-            name = column.guess_standard_resource()
             problem = "this column may be a resource, and only one of the files has it"
-            raise file.make_mapping_error(
-                problem, column, name if name in absent else candidates[0]
-            )
+            if name := _find_counterpart(column, file, files.get(OTHER_ROLE[role])):
+                raise file.make_mapping_error(problem, column, name)
+            absent = [name for name in resource_names if not file.has_columns(name)]
+            advice = f"Skip it with {file.format_option(column, IGNORE)}"
+            if absent:
+                name = column.guess_standard_resource() or absent[0]
+                option = f"--{AMOUNT_OPTIONS[OTHER_ROLE[role]]}"
+                advice += (
+                    f". To make it a limit, pass {file.format_option(column, name)}, and the "
+                    f"amount for each {OTHER_ROLE[role]} with {option}"
+                )
+            raise file.make_header_error(f"{problem}. {advice}", column)
+
+
+def _find_counterpart(
+    column: Column, file: ColumnFile, other_file: ColumnFile | None
+) -> str | None:
+    """Return the name of the other file's unmatched column that column resembles, or None."""
+    guess = column.guess_standard_resource()
+    if other_file is None:
+        return guess
+    unmatched = [
+        other
+        for other in other_file.own_columns
+        if (other.name in STANDARD_RESOURCES or other.suggests_limit())
+        and not file.has_columns(other.name)
+    ]
+    for other in unmatched:
+        if other.guess_standard_resource() == guess:
+            return other.name
+    if guess is None and not column.has_resource_name() and len(unmatched) == 1:
+        return unmatched[0].name
+    return None

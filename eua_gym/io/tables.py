@@ -27,6 +27,7 @@ from eua_gym.io.ids import read_ids
 from eua_gym.io.limits import read_limits
 from eua_gym.io.opening import Header, InputFile, open_files
 from eua_gym.io.previous import PreviousAllocation, match_previous
+from eua_gym.io.qualifiers import check_value_qualifiers
 from eua_gym.io.rents import read_rents
 from eua_gym.io.resources import Amounts, check_unread_limits, read_resources
 
@@ -272,6 +273,7 @@ def build_tables(
     for role, file in files.items():
         if is_radius_defaulted and role == "server":
             _check_no_radius_column(file)
+        check_value_qualifiers(file, has_rents=role == "server" and server_costs is not None)
         check_unread_limits(role, files, resource_names)
         if role not in ids:
             file_ids, inferred_title = read_ids(file)

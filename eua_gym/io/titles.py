@@ -45,6 +45,8 @@ _ALIASES = {
 }
 _QUALIFIERS = {"user", "server", "site", "demand", "capacity", "coverage", "required", "requested"}
 _COST_WORDS = {"cost", "costs", "price", "rent"}
+_RATE_NAME = re.compile("(hourly|daily|weekly|monthly|yearly|annual) (rate|fee)")
+_COUNT_STEM = re.compile(r"(n|num|number|total|max)([ _]of)?", re.IGNORECASE)
 _BRACKETED_UNIT = re.compile(r"[(\[](.*)[)\]]")
 _CAMEL_CASE_BOUNDARY = re.compile(r"(?<=[a-z]{2})(?=[A-Z])")
 _WORD = re.compile(r"[^\W_]+")
@@ -57,7 +59,7 @@ LIMIT_PATTERN = re.compile(
 )
 # Beside the standard ones, the names that are a resource if both files have them.
 _RESOURCE_NAME = re.compile(
-    r"(n |num |number of )?"
+    r"(n |num |number of |total |max )?"
     r"(v?cpus?|v?gpus?|tpus?|npus?|fpgas?|(cpu )?cores?|threads|compute|mips|[mgt]?flops|"
     r"vram|gpu (memory|mem|ram)|ssd|hdd|(disk )?iops|"
     r"(uplink|downlink|upload|download)( bandwidth)?|throughput|connections|sessions)( count)?"
@@ -85,7 +87,7 @@ class Column:
     is_mapped: bool = False  # Whether the option `columns` gave the name.
 
     def has_cost_word(self) -> bool:
-        return not _COST_WORDS.isdisjoint(self.words)
+        return not _COST_WORDS.isdisjoint(self.words) or bool(_RATE_NAME.fullmatch(self.name))
 
     def has_radius_word(self) -> bool:
         return bool(RADIUS_PATTERN.search(" ".join(self.words)))
@@ -97,12 +99,9 @@ class Column:
     def suggests_limit(self) -> bool:
         """Return whether the title's words or unit are those of a capacity or a demand."""
         text = " ".join(self.words)
-        if self.has_cost_word() or self.has_radius_word() or "score" in text:
+        if self.has_cost_word() or self.has_radius_word() or re.search(r"score|\bid$", text):
             return False
         return bool(_RESOURCE_UNIT_PATTERN.search(self.unit.lower()) or LIMIT_PATTERN.search(text))
-
-    def has_utc_word(self) -> bool:
-        return not {"utc", "gmt"}.isdisjoint([*self.words, *self.unit.lower().split()])
 
     def find_time_unit(self) -> str | None:
         """Return the key of SECONDS_PER_UNIT that the title states, "slots", or None."""
@@ -111,7 +110,7 @@ class Column:
                 return "slots"
             if word in SECONDS_PER_UNIT:
                 return word
-        return None
+        return parse_title(self.position, self.title).find_time_unit() if self.is_mapped else None
 
     def has_resource_name(self) -> bool:
         return bool(_RESOURCE_NAME.fullmatch(self.name))
@@ -139,7 +138,7 @@ def _split_unit(title: str) -> tuple[str, str]:
         return title.replace(bracket[0], " "), bracket[1].strip()
     if suffix := UNIT_SUFFIX.search(title):
         stem = title[: suffix.start()]
-        if stem and stem.lower() not in _QUALIFIERS:
+        if stem and stem.lower() not in _QUALIFIERS and not _COUNT_STEM.fullmatch(stem):
             return stem, suffix["unit"]
     return title, ""
 

@@ -24,6 +24,7 @@ DEGREE_UNITS = ("deg", "degree", "degrees", "°", "dd", "decimal degrees", "wgs8
 CORES = "cores"
 CORES_PER_UNIT = {
     **dict.fromkeys((CORES, "core", "cpu", "cpus", "vcpu", "vcpus", "vcores"), 1.0),
+    "n": 1e-9,
     **dict.fromkeys(("m", "millicores", "millicore", "mcores", "mcpu", "millicpu"), 0.001),
 }
 CURRENCY_SIGNS = {"€": "EUR", "£": "GBP", "$": "USD", "₹": "INR", "₩": "KRW"}
@@ -41,9 +42,10 @@ _DATA_UNIT = re.compile(
     re.IGNORECASE,
 )
 _KUBERNETES_UNIT = re.compile("[kmgtp]i", re.IGNORECASE)
+_DECIMAL_KUBERNETES_UNITS = ("M", "G", "T")
 _PROCESSOR_UNIT = re.compile("(?P<prefix>[kmgtp]?)(?P<symbol>hz|flops)", re.IGNORECASE)
 _OTHER_UNITS = (
-    "cores|millicores|vcpus?|mips|[kmg]?hz|[mgt]flops",  # processors
+    "v?cores|m(illi)?(cores?|cpu)|vcpus?|mips|[kmg]?hz|[mgt]flops",  # processors
     "percent|pct|%",
     "k?w",  # power
     "rad|radians",
@@ -71,6 +73,8 @@ def _parse_data_unit(unit: str, resource: str) -> _DataUnit | None:
     """Return None if unit is no unit of data, or could mean bits as well as bytes."""
     if _KUBERNETES_UNIT.fullmatch(unit):
         unit = f"{unit[0].upper()}iB"
+    elif unit in _DECIMAL_KUBERNETES_UNITS and not _NETWORK_NAME.search(resource):
+        return _DataUnit(8 * DECIMAL_BASE ** _PREFIX_EXPONENTS[unit.lower()], is_rate=False)
     if not (match := _DATA_UNIT.fullmatch(unit)):
         return None
     prefix = (match["prefix"] or "").lower()
@@ -91,15 +95,15 @@ def _parse_data_unit(unit: str, resource: str) -> _DataUnit | None:
     return _DataUnit(base ** _PREFIX_EXPONENTS[prefix[:1]] * (8 if is_byte else 1), bool(rate))
 
 
-def _measure_unit(unit: str, resource: str) -> tuple[str, float]:
-    """Return the dimension of a resource's unit, and its size. An unknown one is its own."""
+def _measure_unit(unit: str, resource: str) -> tuple[str, float] | None:
+    """Return the dimension of a resource's unit and its size, or None if it is unknown."""
     if is_processor_count(resource) and unit.lower() in CORES_PER_UNIT:
         return CORES, CORES_PER_UNIT[unit.lower()]
     if match := _PROCESSOR_UNIT.fullmatch(unit):
         return match["symbol"].lower(), DECIMAL_BASE ** _PREFIX_EXPONENTS[match["prefix"].lower()]
     if data_unit := _parse_data_unit(unit, resource):
         return "bit rate" if data_unit.is_rate else "bit count", data_unit.bit_count
-    return f"unknown {unit.casefold()}", 1
+    return None
 
 
 def is_processor_count(resource: str) -> bool:
@@ -107,14 +111,24 @@ def is_processor_count(resource: str) -> bool:
 
 
 def is_resource_unit(unit: str, resource: str) -> bool:
-    dimension, _ = _measure_unit(unit, resource)
-    return not dimension.startswith("unknown")
+    return _measure_unit(unit, resource) is not None
+
+
+def is_small_unit(unit: str, resource: str) -> bool:
+    """Return whether unit is at most a thousandth of the usual core or GB."""
+    usual_unit = {"cpu": CORES, "memory": "GB"}.get(resource, unit)
+    return (get_conversion_factor(unit, usual_unit, resource) or 1) <= 1 / DECIMAL_BASE
 
 
 def get_conversion_factor(source: str, target: str, resource: str) -> float | None:
     """Return the factor from unit source to unit target, or None if it is unknown or ambiguous."""
     if source == target or not source or not target:
         return 1.0
-    source_dimension, source_size = _measure_unit(source, resource)
-    target_dimension, target_size = _measure_unit(target, resource)
+    source_measure = _measure_unit(source, resource)
+    target_measure = _measure_unit(target, resource)
+    if source_measure is None or target_measure is None:
+        is_same = source_measure is target_measure and source.casefold() == target.casefold()
+        return 1.0 if is_same else None
+    source_dimension, source_size = source_measure
+    target_dimension, target_size = target_measure
     return source_size / target_size if source_dimension == target_dimension else None

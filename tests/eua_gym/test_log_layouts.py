@@ -79,6 +79,10 @@ def clean_trace(tmp_path_factory):
         ("id,time,location,position", '{id},{time},Main St,"({lat}, {lon})"', ""),
         ("id;time;coordinates", "{id};{time};{lat},{lon}", ""),
         ("id,time,Ort", "{id},{time},POINT({lat} {lon})", "--column Ort=lat/lon"),
+        ("", "{id};{time};POINT({lat} {lon})", "--header id,time,lat/lon"),
+        ('id,time,"position (lon, lat)"', '{id},{time},"{lon}, {lat}"', ""),
+        ("id,time,geom", "{id},{time},SRID=4326;POINT({lon} {lat})", ""),
+        ("MMSI,Name,time,lat,lon", "{id},ANNA,{time},{lat},{lon}", ""),
         ("", "{id},{time},{lon},{lat}", "--header id,time,longitude,latitude"),
         ("", "{row};{id};{time};POINT({lon} {lat})", "--header log:ignore,id,time,position"),
         ("", "{lat} {lon} {id} {time}", "--header latitude,longitude,id,date,time"),
@@ -93,8 +97,9 @@ def test_layout_reads_like_the_clean_log(header, template, options, clean_trace,
     ("header", "template", "message", "advice_slice"),
     [
         ("id,plate,time,lat,lon", "{row},{id},{time},{lat},{lon}", "no value repeats", slice(1)),
-        ("mmsi,time,lat,lon", "{id},{time},{lat},{lon}", "no title means id", slice(1)),
+        ("unit,time,lat,lon", "{id},{time},{lat},{lon}", "no title means id", slice(1)),
         ("taxi,driver,time,lat,lon", "{id},d,{time},{lat},{lon}", "several columns", slice(1)),
+        ("device,unit,time,lat,lon", "phone,{id},{time},{lat},{lon}", "differ in", slice(1)),
         ("id,time,ts,lat,lon", "{id},{time},0,{lat},{lon}", "also means time", slice(1)),
         ("id,time,geom", "{id},{time},POINT({lat} {lon})", "swapped", slice(1)),
         ("id,time,latitude,longitude", "{id},{time},{lon},{lat}", "swapped", slice(2)),
@@ -191,7 +196,7 @@ def test_missing_position_is_skipped_and_counted(position, count, tmp_path, caps
     trace = run_trace(tmp_path, log)
     assert (list_sessions(trace), trace.server_ids) == (
         [(0, 20), (10, 20)],
-        ("50.1/8.6", "50.11/8.61"),
+        ("(50.1 8.6)", "(50.11 8.61)"),
     )
     assert count in capsys.readouterr().out
 
@@ -205,7 +210,7 @@ def test_duplicates_and_changing_demands_are_counted(tmp_path, capsys):
     log = "user,start,end,x,y\na,0,5,0,0\nb,0,5,0,0\na,0,5,0,0\na,0,6,0,0\n"
     assert run_trace(tmp_path, log).n_users == 4
     assert "1 duplicate row kept" in capsys.readouterr().out
-    log = "id,time,x,y,cpu\na,0,0,0,1\na,0,0,0,1\na,1,0,0,3\na,2,0,0,2\nb,1,0,0,1\n"
+    log = "id,time,x,y,cpu\na,0,0,0,1\na,0,0,0,3\na,1,0,0,2\na,2,0,0,2\nb,1,0,0,1\n"
     trace = run_trace(tmp_path, log, servers="x,y,cpu\n0,0,4", kind="gps")
     assert trace.users[:, 2].tolist() == [3, 1]
     summary = capsys.readouterr().out
@@ -233,6 +238,7 @@ def test_tables_and_trace_have_the_same_rows(kind, tmp_path):
         ("Monthly rent", '"$1,296.00"', "", 0.03),
         ("price (EUR/h)", "6 €", "", 0.1),
         ("cost_per_day", "144", "--rent-per day", 0.1),
+        ("hourly_rate", "6", "", 0.1),
         ("cost", "3", "--rent-per slot", 3),
     ],
 )
@@ -247,6 +253,7 @@ def test_rent_becomes_a_cost_per_slot(title, cell, options, expected, tmp_path):
     [
         ("2026-05-04 08:00,2026-05-04 08:30", "cost", "", "needs its period.*--rent-per month"),
         ("0,5", "rent", "", "needs its period"),
+        ("0,5", "semi-annual rent", "--slot-seconds 60", "needs its period"),
         ("0,5", "rent", "--rent-per month", "needs the length of a slot"),
         ("0,5", "hourly rate price", "--rent-per month", "per hour, but --rent-per is month"),
         ("0,5", "floor", "--rent-per month", "--rent-per has no effect"),

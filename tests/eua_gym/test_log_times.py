@@ -76,6 +76,24 @@ def make_log(header, *rows):
         ("start,duration", ["2026-05-04 08:00,1h 30min"], "", [(0, 90)]),
         ("start,duration", ["2026-05-04 08:00,PT1H30M"], "", [(0, 90)]),
         ("start,durationMs", ["2026-05-04 08:00,1800000"], "", [(0, 30)]),
+        ("start (UTC+8),end (GMT +2)", ["2026-05-04 08:00,2026-05-04 02:30"], "", [(0, 30)]),
+        ("date (UTC),start,end", ["2026-03-29,01:50,03:10"], VIENNA, [(0, 80)]),
+        ("date,start,end", ["13/05/2026 00:00,08:00,08:10"], "", [(0, 10)]),
+        ("start,end", ["202605040800+0200,202605040630Z"], "", [(0, 30)]),
+        ("start,end", ["26-May-04 23:55,26-May-05 00:05"], "--date-order year-first", [(0, 10)]),
+        ("start_ms,end", ["0,60000"], "--slot-seconds 60", [(0, 1)]),
+        (
+            "t0_ms,dwell_min",
+            ["0,30"],
+            "--column t0_ms=start --column dwell_min=duration",
+            [(0, 30)],
+        ),
+        (
+            "start,end,duration (s)",
+            ["2026-05-04 08:00,,60", "2026-05-04 08:00,2026-05-04 10:00,5", "2026-05-04 09:00,,"],
+            "",
+            [(0, 1), (0, 120), (60, 60)],
+        ),
         ("start,duration", ["10,25"], "--slot-seconds 10", [(0, 3)]),
     ],
 )
@@ -109,6 +127,20 @@ def test_times_give_the_hand_worked_slots(header, rows, options, expected, tmp_p
             0,
             [(0, 10), (1440, 10)],
         ),
+        ("date,start,end", ["2026-03-02,0830,0915"], "", "a time of day", 0, [(0, 45)]),
+        ("start,end", ["0830,0915"], "", "leading zero", 0, [(0, 45)]),
+        ("start,end", ["2605040855,2605040905"], "", "a date or a Unix time", 0, [(0, 10)]),
+        ("start_ms,duration (s)", ["1777881600,60"], "", "may be a Unix time", 0, [(0, 1)]),
+        ("start (s),duration (m)", ["0,30"], "", "no unit that is known", 1, [(0, 30)]),
+        ("Datum,start,end", ["29.03.2026,01:50,03:10"], VIENNA, "have no date", 0, [(0, 20)]),
+        (
+            "date,start,checkout date,end",
+            ["2026-05-04,08:00,2026-05-06,09:00"],
+            "",
+            "no end date",
+            0,
+            [(0, 2940)],
+        ),
         ("date,pickup,end", ["2026-03-02,08:00,08:10"], "", "no time of day", 0, [(0, 10)]),
     ],
 )
@@ -139,6 +171,10 @@ def test_advice_for_ambiguous_times_gives_the_right_trace(
         (["2026-05-04 10:00,", "05/13/2026 10:00,"], "", "row 3, .*rows above.*--time-format"),
         (["13/05/2026 10:00,", "05/14/2026 10:00,"], "", "row 3, .*rows above.*--time-format"),
         (["2026-05-04 10:00,", "now,"], "", "row 3, .*got 'now'"),
+        (["13/05/2026 08:00,05/14/2026 08:30"], "", "another order of day and month"),
+        (["1777882200000,", "1777881600,"], "--time-format milliseconds", "row 3, .*one unit"),
+        (["0.25,0.5"], "--time-format spreadsheet", "must have a date"),
+        (["25:10:00,"], "", "got '25:10:00'"),
         (["2026-02-30 10:00,"], "", "row 2, .*in a known format"),
         (["2626-05-04 10:00,"], "", "from 1900 to 2199"),
         (["05/13/2026 10:00,"], "--date-order day-first", "--date-order is day-first"),
@@ -170,6 +206,27 @@ def test_inconsistent_times_are_refused(rows, options, message, tmp_path):
 def test_invalid_time_option_is_refused_before_reading(options, message):
     with pytest.raises(ValueError, match=message):
         read_trace(sessions="absent.csv", **options)
+
+
+@pytest.mark.parametrize(
+    ("header", "rows", "options", "message"),
+    [
+        (
+            "date,start,end,timezone",
+            ["2026-05-04,8:00,9:00,+02:00", "2026-05-04,8:00,9:00,-05:00"],
+            "",
+            "a zone is not",
+        ),
+        ("date,start,end,half", ["2026-05-04,01:00,02:00,PM"], "", "AM and PM are not"),
+        ("day,start (s),end (s)", ["1,0,60", "2,0,60"], "", "only part of one"),
+        ("date,hhmmss,duration (s)", ["2026-05-04,080000,60"], "", "no time of day"),
+        ("date,start,end", ["2026-05-04,0.25,0.5"], "", "Write the times as in 08:30:00"),
+        ("start_utc,end_local", ["2026-05-04 06:00,2026-05-04 08:30"], VIENNA, "without an offset"),
+        ("start,end_ms", ["0,60000"], "--time-format seconds", "the title says ms"),
+    ],
+)
+def test_column_that_contradicts_the_times_is_refused(header, rows, options, message, tmp_path):
+    get_advice(tmp_path, make_log(header, *rows), message, options)
 
 
 def test_summary_shows_the_first_and_last_time(tmp_path, capsys):

@@ -36,6 +36,9 @@ def count_served(tables):
         ("cpu (cores)\n4", "cpu (millicores)\n500", "cpu", 1 / 8),
         ("cpu_m\n4000", "cpu (vCPU)\n0.5", "cpu", 1 / 8),
         ("cpu\n4", "cpu\n500m\n2", "cpu", 1 / 8),
+        ("memory\n4G", "memory\n500M", "memory", 1 / 8),
+        ("cpu_cores\n4", "cpu_mcores\n500", "cpu", 1 / 8),
+        ("num_cores\n4", "num_cores\n0.5", "num cores", 1 / 8),
         ("cpu (GHz)\n4", "cpu (MHz)\n500", "cpu", 1 / 8),
         ("cores\n4", "millicores\n500", "cores", 1 / 8),
         ("gpu\n8", "GPU\n1", "gpu", 1 / 8),
@@ -54,6 +57,14 @@ def test_demand_is_converted_to_the_capacitys_unit(servers, users, resource, exp
     [
         ("memory\n4", "memory (MB)\n512", r"servers.csv, .*no unit.*'memory=memory \(UNIT\)'"),
         ("memory\n4 GB", "memory\n1 GB\n512", "users.csv, row 3, .*the cell has no unit"),
+        ("cpu (millicores)\n4000", "cpu\n2", "users.csv, .*'millicores' seems wrong"),
+        ("rent,currency\n100,EUR\n600,JPY", "cpu\n1", "one currency"),
+        ("rent,billing_period\n100,month\n600,year", "cpu\n1", "for one period"),
+        ("active\ntrue\nfalse", "cpu\n1", "--column 'active=status'"),
+        ("lon_dir\nW", "cpu\n1", "negative degrees"),
+        ("memory,memory unit\n4,GB\n512,MB", "memory\n1", "write it in each cell"),
+        ("gpu\n4", "gpus\n1", "--column 'gpu=gpus'"),
+        ("max_users\n1", "altitude\n1", "each user with --demand"),
         ("cpu\n4", "cpu\n2k", "users.csv, row 2, .*'2k' is unknown"),
         ("cpu (cores)\n4", "cpu (%)\n50", "the conversion is unknown"),
         ("radius\n9", "memory (MB)\n512", "row 2, .*default capacity of 35.*--capacity"),
@@ -61,7 +72,7 @@ def test_demand_is_converted_to_the_capacitys_unit(servers, users, resource, exp
         ("cost\n1.2k", "cpu\n1", "row 2, .*not an amount of money"),
     ],
 )
-def test_unit_that_cannot_be_converted_is_refused(servers, users, message, read):
+def test_ambiguous_amount_is_refused(servers, users, message, read):
     with pytest.raises(TableError, match=message):
         read(servers, users)
 
@@ -118,6 +129,32 @@ def test_site_list_with_one_position_column(tmp_path):
     assert agents.load("mcf").allocate(tables.instance()).tolist() == [0, 1, -1]
     assert "1 server at 0, 0 skipped" in tables.defaults_applied
     assert "1 user at 0, 0, outside all coverage" in tables.defaults_applied
+
+
+def test_header_option_keeps_every_row(tmp_path):
+    path = tmp_path / "servers.csv"
+    path.write_text("Sites\ns1,48.2,16.37\ns2,48.2,16.38,x\n")
+    assert read_tables(path, header="id,lat,lon,ignore").server_ids == ["s1", "s2"]
+    path.write_text("s1,POINT(16.37 48.2)\ns2,POINT(16.38 48.2)\n")
+    with pytest.raises(TableError, match=r"the first has 's1, POINT.*--header"):
+        read_tables(path)
+    assert read_tables(path, header="id,position").server_ids == ["s1", "s2"]
+
+
+def test_position_column_keeps_its_unit_and_reference_system(tmp_path):
+    path = tmp_path / "servers.csv"
+    path.write_text("id,position (km)\ns1,1 2\n")
+    assert read_tables(path).servers[0, :2].tolist() == [1000, 2000]
+    path.write_text("id,geom\ns1,SRID=3857;POINT(10 20)\n")
+    with pytest.raises(TableError, match="must be WGS 84"):
+        read_tables(path)
+    assert read_tables(path, coordinates="meters").servers[0, :2].tolist() == [10, 20]
+
+
+@pytest.mark.parametrize(("up", "down"), [("true", "False"), ("1", "0")])
+def test_boolean_column_maps_to_the_status(up, down, read):
+    tables = read(f"active\n{up}\n{down}", "cpu\n1", columns={"active": "status"})
+    assert tables.is_down.tolist() == [False, True]
 
 
 def test_online_env_does_not_charge_a_rent_per_slot(tmp_path):

@@ -133,9 +133,8 @@ def check_random_log(path, rng, date_format):
 
     write_log(path, rng, layout, sessions, format_time, format_date, format_clock)
     options = {"time_zone": zone_name} if style in ("option", "abbreviation") else {}
-    is_dotted_month_first = date_format.order == "month-first" and "." in date_format.pattern
-    if is_dotted_month_first:  # This format is in the list only with the option.
-        options["date_order"] = "month-first"
+    if date_format.is_rare:  # This format is in the list only with the option.
+        options["date_order"] = date_format.order
     try:
         read_and_check(path, layout, sessions, style != "none", **options)
         return "read"

@@ -38,11 +38,10 @@ class DateFormat(NamedTuple):
     pattern: str
     order: str | None = None  # The value of date_order that selects it. None fits every value.
     clock: str | None = None  # The format of the time of day, if it is fixed; "" if in pattern.
+    is_rare: bool = False  # Whether only date_order selects it.
 
     def is_selected(self, date_order: str | None) -> bool:
-        if date_order is None:  # Dates with dots are not month-first by convention.
-            return not (self.order == "month-first" and "." in self.pattern)
-        return self.order in (None, date_order)
+        return not self.is_rare if date_order is None else self.order in (None, date_order)
 
 
 def _list_date_formats() -> list[DateFormat]:
@@ -56,10 +55,13 @@ def _list_date_formats() -> list[DateFormat]:
             ("%m-%d-%y", "month-first"),
             ("%y-%m-%d", "year-first"),
         ):
-            formats.append(DateFormat(pattern.replace("-", separator), order))
+            is_rare = separator == "." and order == "month-first"
+            formats.append(DateFormat(pattern.replace("-", separator), order, is_rare=is_rare))
     for month in ("%b", "%B"):
-        for pattern in ("%d M %Y", "%d-M-%Y", "%d-M-%y", "M %d, %Y", "M %d %Y", "%a, %d M %Y"):
+        for pattern in ("%d M %Y", "%d-M-%Y", "M %d, %Y", "M %d %Y", "%a, %d M %Y"):
             formats.append(DateFormat(pattern.replace("M", month)))
+    formats.append(DateFormat("%d-%b-%y", "day-first"))
+    formats.append(DateFormat("%y-%b-%d", "year-first", is_rare=True))
     formats.append(DateFormat("%d/%b/%Y"))
     formats.append(DateFormat(f"%a %b %d {_CLOCK_POSITION} %Y"))
     formats.append(DateFormat("%Y%m%d"))
@@ -170,7 +172,7 @@ def _parse_pattern(texts: np.ndarray, pattern: str) -> np.ndarray:
 
 
 def _parse_batch(texts: np.ndarray, date_format: DateFormat) -> np.ndarray:
-    """Return the (n,) times of texts (n,). The first INVALID_TIME is the first misfit."""
+    """Return the (n,) times of texts (n,). After an INVALID_TIME, they are incomplete."""
     times = np.full(len(texts), INVALID_TIME)
     rows = np.arange(len(texts))
     # Writers omit seconds and fractions that are 0, so each precision takes one pass.
@@ -215,7 +217,14 @@ def parse_dates(
 ) -> list[ParsedDates]:
     """Parse each column in the one of formats that fits. advice is for a column that has none."""
     fits = [_fit_column(column, formats, advice) for column in columns]
+    if not fits:
+        return []
     shared_formats = [other for other in formats if all(other in fit for fit in fits)]
+    if not shared_formats and all(other.order for fit in fits for other in fit):
+        first, *_, last = columns
+        if {other.order for other in fits[0]}.isdisjoint(other.order for other in fits[-1]):
+            problem = f"the dates have another order of day and month than {first.cells.title!r}"
+            raise last.cells.make_error(f"{problem}; write both in one --time-format", 0)
     results = []
     for column, fit in zip(columns, fits, strict=True):
         candidates = shared_formats or list(fit)
@@ -232,15 +241,15 @@ def _fit_column(
     candidates = list_fitting_formats(column.texts, formats)
     candidates = candidates or list_fitting_formats(column.texts[:1], formats)
     fits = {}
-    fitting_count = 0
+    first_invalid_row = 0
     best_format = None
     for date_format in candidates:
         times = _parse_column(column, date_format)
-        misfits = np.flatnonzero(times == INVALID_TIME)
-        if not len(misfits):
+        invalid_rows = np.flatnonzero(times == INVALID_TIME)
+        if not len(invalid_rows):
             fits[date_format] = times
-        elif misfits[0] > fitting_count:
-            fitting_count = misfits[0]
+        elif invalid_rows[0] > first_invalid_row:
+            first_invalid_row = invalid_rows[0]
             best_format = date_format
     if fits:
         return fits
@@ -248,8 +257,8 @@ def _fit_column(
     if best_format is not None:
         pattern = _build_pattern(column.texts[0], best_format)
         expected = f"a date and time in the format of the rows above, {pattern!r}"
-    problem = f"the value must be {expected}, got {column.cells.quote_text(fitting_count)}"
-    raise column.cells.make_error(f"{problem}; {advice}", fitting_count)
+    problem = f"the value must be {expected}, got {column.cells.quote_text(first_invalid_row)}"
+    raise column.cells.make_error(f"{problem}; {advice}", first_invalid_row)
 
 
 def _check_agreement(column: DateColumn, fits: dict[DateFormat, np.ndarray]) -> None:

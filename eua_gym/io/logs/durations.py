@@ -16,6 +16,7 @@ _CLOCK = re.compile(
     r"(?:(?P<days>\d+)(?: days?,? |d ?|\.(?=\d\d:\d\d:)))?"
     r"(?P<first>\d+):(?P<second>[0-5]\d)(?::(?P<third>[0-5]\d))?(?P<fraction>[.,]\d+)?"
 )
+_PLAIN_NAME = re.compile("(session )?(duration|length)")
 _DECIMAL = r"\d+(?:\.\d+)?"
 _ISO_DURATION = re.compile(
     rf"P(?=.*\d)(?:({_DECIMAL})D)?(?:T(?:({_DECIMAL})H)?(?:({_DECIMAL})M)?(?:({_DECIMAL})S)?)?"
@@ -45,13 +46,15 @@ def read_durations(
     if unit == SLOTS and start_unit != SLOTS:
         raise file.make_header_error("the durations are in slots, but the starts are not", column)
     if is_numeric:
-        unit = unit or start_unit
+        if unit is None and not column.unit and _PLAIN_NAME.fullmatch(column.name):
+            unit = start_unit
         if unit is None:
             options = [
-                file.format_option(column, f"duration ({name})") for name in ("s", "min", "ms")
+                file.format_option(column, f"duration ({name})")
+                for name in ([SLOTS] if start_unit == SLOTS else ["s", "min", "ms"])
             ]
             raise file.make_header_error(
-                f"the title has no unit; pass {' or '.join(options)}", column
+                f"the title has no unit that is known; pass {' or '.join(options)}", column
             )
         values = numerals.parse_numbers(cells, file.get_decimal_mark(column))
         cells.check_rows(values < 0, "a duration must not be negative")

@@ -12,10 +12,10 @@ from eua_gym.core.instance import DEMAND_OFFSET
 from eua_gym.core.trace import Paths
 from eua_gym.io.columns import ColumnFile
 from eua_gym.io.logs import log_columns, log_rows
+from eua_gym.io.logs.options import TimeOptions
 from eua_gym.io.logs.slots import TimeLimit, Timeline
-from eua_gym.io.logs.times import MICROSECONDS_PER_DAY, LogTimes, TimeOptions, read_times
-
-REPEATED_HOUR_CHOICES = ("in-order", "first", "second")
+from eua_gym.io.logs.times import MICROSECONDS_PER_DAY, LogTimes, read_times
+from eua_gym.io.titles import Column
 
 
 class Fixes(NamedTuple):
@@ -66,19 +66,40 @@ def read_fixes(log: ColumnFile, options: TimeOptions, defaults_applied: list[str
         defaults_applied.append(f"user ids are in {id_column.title!r}")
     source = log_rows.create_time_source(log, time_columns)
     times = read_times(log, [source], None, options, defaults_applied)
-    log_rows.check_times_complete(log, times, ("time",))
+    log_rows.check_times_complete(log, times, ("time",), options)
     is_second = None
     if options.repeated_hour == "in-order":
         is_second = _find_second_passes(owners, times)
     elif options.repeated_hour is not None:
         is_second = np.array(options.repeated_hour == "second")
     fix_times = log_rows.resolve_repeated_hour(
-        times, 0, is_second, REPEATED_HOUR_CHOICES, defaults_applied
+        times, 0, is_second, is_gps=True, defaults_applied=defaults_applied
     )
+    if id_column is None or not id_column.is_mapped:
+        _check_owners(log, owners, fix_times, id_column)
     cells = times.columns[0].cells
     first = TimeLimit(int(fix_times.min()), cells, int(fix_times.argmin()))
     last = TimeLimit(int(fix_times.max()), cells, int(fix_times.argmax()))
     return Fixes(times, first, last, owner_ids, owners, fix_times)
+
+
+def _check_owners(
+    log: ColumnFile, owners: np.ndarray, times: np.ndarray, id_column: Column | None
+) -> None:
+    """Raise if fixes with the same of owners and times, both (n_rows,), differ in a likely id."""
+    import pandas as pd
+
+    frame = pd.DataFrame({"owner": owners, "time": times})
+    frame = frame[frame.duplicated(keep=False)]
+    if frame.empty:
+        return
+    repeat_count = frame.duplicated().sum()
+    for column in log_columns.list_grouping_columns(log):
+        texts = log.get_cells(column).texts[frame.index].astype(object)
+        if 2 * frame.assign(text=texts).duplicated().sum() < repeat_count:
+            subject = f"the same {id_column.title!r} and time" if id_column else "the same time"
+            problem = f"rows with {subject} differ in this column, so it may be the user's id"
+            raise log.make_mapping_error(problem, column, "id")
 
 
 def _find_second_passes(owners: np.ndarray, times: LogTimes) -> np.ndarray:
@@ -110,8 +131,10 @@ def _find_second_passes(owners: np.ndarray, times: LogTimes) -> np.ndarray:
     return is_second
 
 
-def _sort_fixes(owners: np.ndarray, times: np.ndarray, positions: np.ndarray) -> np.ndarray:
-    """Return row indices by owner and time, with only one row for each pair of them.
+def _sort_fixes(
+    owners: np.ndarray, times: np.ndarray, positions: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the (n_rows,) order by owner and time, and its (k,) indices of each pair's first row.
 
     owners and times are (n_rows,). positions (n_rows, 2) breaks ties, so row order has no effect.
     """
@@ -121,7 +144,7 @@ def _sort_fixes(owners: np.ndarray, times: np.ndarray, positions: np.ndarray) ->
     tied_rows = order[tied]
     x, y = positions[tied_rows].T
     order[tied] = tied_rows[np.lexsort((x, y, times[tied_rows], owners[tied_rows]))]
-    return order[~is_repeat]
+    return order, np.flatnonzero(~is_repeat)
 
 
 def _group_sessions(
@@ -150,7 +173,8 @@ def build_tracks(
 ) -> Tracks:
     """users is (n_rows, 2 + R), and max_gap in microseconds. A session spans its fixes' slots."""
     positions = users[:, :DEMAND_OFFSET]
-    rows = _sort_fixes(fixes.owners, fixes.fix_times, positions)
+    order, distinct_indices = _sort_fixes(fixes.owners, fixes.fix_times, positions)
+    rows = order[distinct_indices]
     if repeat_count := len(users) - len(rows):
         count = format_count(repeat_count, "duplicate row")
         defaults_applied.append(f"{count} skipped, with the id and the time of another")
@@ -159,9 +183,15 @@ def build_tracks(
     first_fixes = indptr[:-1]
     first_rows = rows[first_fixes]
 
-    demands = users[rows, DEMAND_OFFSET:]
-    max_demands = np.maximum.reduceat(demands, first_fixes)
-    is_changing = (max_demands != np.minimum.reduceat(demands, first_fixes)).any(axis=1)
+    sorted_demands = users[order, DEMAND_OFFSET:]
+
+    def reduce_demands(function: np.ufunc) -> np.ndarray:
+        """Return (n_sessions, R), over all rows of each session, the skipped ones included."""
+        fix_demands = function.reduceat(sorted_demands, distinct_indices)
+        return function.reduceat(fix_demands[fix_order], first_fixes)
+
+    max_demands = reduce_demands(np.maximum)
+    is_changing = (max_demands != reduce_demands(np.minimum)).any(axis=1)
     if is_changing.any():
         count = format_count(is_changing.sum(), "session")
         defaults_applied.append(f"{count} whose demand changes, taken at its largest")

@@ -27,10 +27,11 @@ _NAME_PATTERNS = {
 }
 _DATE_PARTS = ("year", "month", "day")
 _CALENDAR_NAME = re.compile(r"\b(date|day|weekday|dow|week|month|year)\b")
+_CLOCK_NAME = re.compile(r"\b(hour|minute|hh ?mm( ?ss)?|hms|clock|time|tod)\b")
 _MOVING_ENTITIES = ("vehicle", "taxi", "cab", "car", "bus", "bike", "driver", "person", "agent")
-_USER_ID_NAME = re.compile(
-    rf"({'|'.join([*ENTITY_NAMES['user'], *_MOVING_ENTITIES])})( ?(id|name|no|number))?"
-)
+_DEVICE_IDS = ("mmsi", "imei", "imsi", "icao24", "vin")
+_ID_ENTITIES = (*ENTITY_NAMES["user"], *_MOVING_ENTITIES, *_DEVICE_IDS)
+_USER_ID_NAME = re.compile(rf"({'|'.join(_ID_ENTITIES)})( ?(id|name|no|number))?")
 _OTHER_ID_NAME = re.compile(r"(.* )?(id|uid|uuid)|name")
 _MEASUREMENT_NAME = re.compile(
     r"speed|heading|bearing|angle|course|direction|sat|dop|\bele\b|slope"
@@ -103,20 +104,22 @@ def join_date_cells(log: ColumnFile, columns: list[Column]) -> Cells | None:
     return cells
 
 
-def check_no_date_column(log: ColumnFile) -> None:
-    """Raise if an unread column may hold the dates that the times of day lack."""
+def check_no_dates(log: ColumnFile, name: str) -> None:
+    """Raise if an unread column has dates, and the times lack the date that name means."""
     for column in log.list_unread_columns():
-        cells = log.get_cells(column)
-        if (cells.texts == cells.texts[0]).all():
-            continue
-        if _has_dates(cells):
-            raise log.make_mapping_error(
-                "the times have no date, and this may be it", column, "date"
-            )
-        if _CALENDAR_NAME.search(column.name):
+        if _has_dates(log.get_cells(column)):
+            problem = f"the times have no {name}, and this may be it"
+            raise log.make_mapping_error(problem, column, name)
+
+
+def check_no_date_part(log: ColumnFile) -> None:
+    """Raise if an unread column, such as "day", tells apart days that the times do not."""
+    for column in log.list_unread_columns():
+        texts = log.get_cells(column).texts
+        if _CALENDAR_NAME.search(column.name) and (texts != texts[0]).any():
             raise log.make_header_error(
-                "the times have no date, and this column is only part of one. Add a column 'date', "
-                f"or for one day's log pass {log.format_option(column, IGNORE)}",
+                "the times have no date, and this column is only part of one. Add a column 'date'. "
+                f"If the times count on across the days, pass {log.format_option(column, IGNORE)}",
                 column,
             )
 
@@ -125,7 +128,7 @@ def check_no_clock_column(log: ColumnFile, name: str) -> None:
     """Raise if an unread column may hold the time of day that the dates of name lack."""
     for column in log.list_unread_columns():
         texts = log.get_cells(column).texts[:SAMPLE_ROWS].tolist()
-        if any(map(dates.CLOCK.fullmatch, texts)) or column.name in ("hour", "minute"):
+        if _CLOCK_NAME.search(column.name) or any(map(dates.CLOCK.fullmatch, texts)):
             problem = "the dates have no time of day, and this may be it"
             raise log.make_mapping_error(problem, column, name)
 
@@ -136,6 +139,8 @@ def make_missing_column_error(log: ColumnFile, description: str, name: str) -> V
         f"the header has no column for the {description}; name one of {unread_titles} with "
         f"--column '{log.options.label}:TITLE={name}'"
     )
+    if name == "end":
+        problem += f", or as in --column '{log.options.label}:TITLE=duration (s)'"
     return log.sheet.make_header_error(problem, 0)
 
 
@@ -156,6 +161,7 @@ def _list_id_columns(log: ColumnFile) -> list[Column]:
         column
         for column in log.list_unread_columns()
         if not column.words or column.words[0] not in ENTITY_NAMES["server"]
+        if (log.get_cells(column).texts != "").any()
     ]
     return (
         [column for column in columns if column.is_mapped and column.name in ("id", "user")]
@@ -184,7 +190,7 @@ def find_gps_id_column(log: ColumnFile) -> Column | None:
     if id_column is not None and _USER_ID_NAME.fullmatch(" ".join(id_column.words)):
         return id_column
 
-    others = [column for column in log.list_unread_columns() if _may_group_fixes(log, column)]
+    others = list_grouping_columns(log)
     if others:
         cause = f"no value repeats in {id_column.title!r}" if id_column else "no title means id"
         problem = f"{cause}, and this column may be the user's id"
@@ -197,6 +203,11 @@ def find_gps_id_column(log: ColumnFile) -> Column | None:
             id_column,
         )
     return id_column
+
+
+def list_grouping_columns(log: ColumnFile) -> list[Column]:
+    """Return the unread columns whose values may be those of ids."""
+    return [column for column in log.list_unread_columns() if _may_group_fixes(log, column)]
 
 
 def _may_group_fixes(log: ColumnFile, column: Column) -> bool:
@@ -213,6 +224,9 @@ def _may_group_fixes(log: ColumnFile, column: Column) -> bool:
     if is_known and not has_id_title:
         return False
     cells = log.get_cells(column)
-    if numerals.is_numeric(cells) and (np.strings.find(cells.texts, ".") >= 0).any():
+    has_fraction = (np.strings.find(cells.texts, ".") >= 0) & ~np.strings.endswith(
+        cells.texts, ".0"
+    )
+    if numerals.is_numeric(cells) and has_fraction.any():
         return False
     return bool((cells.texts != cells.texts[0]).any()) and _has_repeats(log, column)

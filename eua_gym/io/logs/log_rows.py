@@ -8,17 +8,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from edgegym.text import format_count
+from eua_gym.io import qualifiers
 from eua_gym.io.columns import ColumnFile
 from eua_gym.io.logs import log_columns
 from eua_gym.io.logs.log_columns import TimeColumns
 from eua_gym.io.logs.numeric_times import TimeKind
-from eua_gym.io.logs.times import (
-    MICROSECONDS_PER_DAY,
-    LogTimes,
-    TimeOptions,
-    TimeSource,
-    is_time_of_day,
-)
+from eua_gym.io.logs.options import TimeOptions
+from eua_gym.io.logs.time_columns import TimeSource, is_time_of_day
+from eua_gym.io.logs.times import MICROSECONDS_PER_DAY, LogTimes
 from eua_gym.io.sheets import MISSING_TEXTS
 from eua_gym.io.titles import Column
 
@@ -75,25 +72,39 @@ def create_time_source(
     return TimeSource(columns.time, cells, columns.dates, date_cells)
 
 
-def check_times_complete(log: ColumnFile, times: LogTimes, names: Sequence[str]) -> None:
-    """Raise if the times lack a date or a time of day that the log seems to have."""
+def check_times_complete(
+    log: ColumnFile, times: LogTimes, names: Sequence[str], options: TimeOptions
+) -> None:
+    """Raise if an unread column holds a part of the times. names has the meaning of each time."""
+    first = times.columns[0]
+    last = times.columns[-1]
     if times.kind is TimeKind.TIME_OF_DAY:
-        log_columns.check_no_date_column(log)
+        log_columns.check_no_dates(log, "date")
+    elif last is not first and last.has_start_date:
+        log_columns.check_no_dates(log, "end date")
+    is_within_day = max(column.times.max() for column in times.columns) <= MICROSECONDS_PER_DAY
+    if times.kind is TimeKind.TIME_OF_DAY or (first.unit is not None and is_within_day):
+        log_columns.check_no_date_part(log)
+    if times.kind in (TimeKind.LOCAL, TimeKind.TIME_OF_DAY):
+        qualifiers.check_time_qualifiers(log)
     for name, column in zip(names, times.columns, strict=False):
-        if column.kind is TimeKind.LOCAL and not (column.times % MICROSECONDS_PER_DAY).any():
+        is_dated = column.kind is TimeKind.LOCAL or column.row_zones is not None
+        if is_dated and not (column.times % MICROSECONDS_PER_DAY).any():
             log_columns.check_no_clock_column(log, name)
+    if options.time_zone and times.kind not in (TimeKind.LOCAL, TimeKind.ABSOLUTE):
+        raise first.cells.make_error(f"--time-zone has no effect, as this is {times.kind.value}", 0)
 
 
 def resolve_repeated_hour(
     times: LogTimes,
     column_index: int,
     is_second: np.ndarray | None,
-    choices: Sequence[str],
+    is_gps: bool,
     defaults_applied: list[str],
 ) -> np.ndarray:
     """Return the (n_rows,) times of a column, in the second reading where is_second (n_rows,).
 
-    If is_second is None, raise for a time with two readings, and offer choices.
+    If is_second is None, raise for a time with two readings.
     """
     first, second = times.readings[column_index]
     is_repeated = first != second
@@ -101,6 +112,7 @@ def resolve_repeated_hour(
         return first
     cells = times.columns[column_index].cells
     if is_second is None:
+        choices = ("in-order", "first", "second") if is_gps else ("first", "second")
         options = " or ".join(f"--repeated-hour {choice}" for choice in choices)
         problem = f"the time occurs twice in {times.zone}, as the clocks go back"
         cells.check_rows(is_repeated, problem, f"pass {options}")

@@ -27,7 +27,7 @@ def drop_unusable_servers(file: ColumnFile, defaults_applied: list[str]) -> None
 
 
 def collect_sites(log: ColumnFile, defaults_applied: list[str]) -> tuple[ColumnFile, list[str]]:
-    """Return a servers file with the log's distinct positions, and those as ids: "48.21/16.37"."""
+    """Return a servers file with the log's distinct positions, and those as ids: (48.21 16.37)."""
     axes = log.list_axis_columns()
     first, second = (log.read_quantities(axis, -MAX_VALUE).values for axis in axes)
     _, rows = np.unique(first + 1j * second, return_index=True)
@@ -46,4 +46,4 @@ def collect_sites(log: ColumnFile, defaults_applied: list[str]) -> tuple[ColumnF
     if axes[0].name == DEGREE_AXES[0]:
         columns.reverse()
     defaults_applied.append("each distinct position is a server")
-    return file, (columns[0].texts + "/" + columns[1].texts).tolist()
+    return file, ("(" + columns[0].texts + " " + columns[1].texts + ")").tolist()

@@ -45,6 +45,29 @@ def find_unix_unit(values: np.ndarray) -> str | None:
     return None
 
 
+def check_title_unit(cells: Cells, values: np.ndarray, unit: str, option: str) -> None:
+    """Raise if values (n_rows,) are Unix times in another unit than the title's.
+
+    option is the --column option that states a unit, with {} for it.
+    """
+    unix_unit = find_unix_unit(values)
+    if unix_unit and unit != SLOTS and SECONDS_PER_UNIT[unit] != SECONDS_PER_UNIT[unix_unit]:
+        raise cells.make_error(
+            f"the title says {unit}, but {cells.quote_text(0)} may be a Unix time in {unix_unit}; "
+            f"pass {option.replace('{}', unix_unit)}, or --time-format with the title's unit",
+            0,
+        )
+
+
+def describe_clock_digits(cells: Cells) -> str:
+    """Return the advice for a column of numbers that are times of day."""
+    if not np.strings.isdecimal(cells.texts).all():
+        return "Write the times as in 08:30:00, or format their cells as times"
+    if np.strings.str_len(cells.texts).max() <= len("0830"):
+        return "For 0830 as 08:30, pass --time-format '%H%M'"
+    return "For 83000 as 08:30:00, pass --time-format '%H%M%S'"
+
+
 def interpret_numbers(
     cells: Cells, values: np.ndarray, unit: str | None, has_slot_seconds: bool
 ) -> NumericTimes:
@@ -60,6 +83,8 @@ def interpret_numbers(
         kind = TimeKind.SLOT
         seconds = values
     elif unit == SPREADSHEET:
+        advice = "format a time of day as a time"
+        cells.check_rows(values < 1, "a spreadsheet's day number must have a date", advice)
         kind = TimeKind.LOCAL
         seconds = np.round((values - SPREADSHEET_EPOCH_DAYS) * SECONDS_PER_DAY)
     else:
@@ -67,6 +92,9 @@ def interpret_numbers(
         kind = TimeKind.ABSOLUTE if seconds.min() >= MIN_UNIX_SECONDS else TimeKind.ELAPSED
         if kind is TimeKind.ABSOLUTE:
             _check_precision(cells)
+        elif seconds.max() >= UNIX_SECONDS_RANGE[0]:
+            problem = f"a time must be a Unix time in {unit}, as others in the column are"
+            cells.check_rows(seconds < MIN_UNIX_SECONDS, problem, "write all rows in one unit")
     microseconds = seconds * MICROSECONDS_PER_SECOND
     cells.check_rows(microseconds >= MAX_TIME, f"a time in {unit} must be before the year 2200")
     if unit in UNIX_UNITS:
@@ -88,9 +116,19 @@ def _infer_unit(cells: Cells, values: np.ndarray, has_slot_seconds: bool) -> str
             problem = f"is not a Unix time in {first_unit}, as the rows above are"
         raise cells.make_error(
             f"{cells.quote_text(row)} {problem}; write all rows in one unit. For times that count "
-            "from 0, name it with --time-format seconds or --time-format milliseconds",
+            "from 0, name it with --time-format seconds or --time-format milliseconds, and for "
+            "dates give their format, as in --time-format '%y%m%d%H%M%S'",
             row,
         )
+    lengths = np.strings.str_len(cells.texts)
+    if lengths.min() == lengths.max() and lengths[0] in (len("0830"), len("083000")):
+        is_padded = np.strings.startswith(cells.texts, "0") & np.strings.isdecimal(cells.texts)
+        if is_padded.any():
+            raise cells.make_error(
+                f"a number with a leading zero may be a time of day. {describe_clock_digits(cells)}"
+                ". Otherwise pass --time-format slots or --time-format seconds",
+                int(is_padded.argmax()),
+            )
     low, high = SPREADSHEET_DAYS_RANGE
     if low <= values.min() and values.max() < high:
         cells.check_rows(

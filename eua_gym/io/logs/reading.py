@@ -14,9 +14,9 @@ from eua_gym.io import rents
 from eua_gym.io.limits import check_no_max_distance
 from eua_gym.io.logs import log_servers
 from eua_gym.io.logs.fixes import Fixes, build_tracks, read_fixes
+from eua_gym.io.logs.options import TimeOptions
 from eua_gym.io.logs.sessions import read_sessions
 from eua_gym.io.logs.slots import create_timeline, describe_limit
-from eua_gym.io.logs.times import TimeOptions
 from eua_gym.io.opening import GPS_LABEL, Header, InputFile, open_files
 from eua_gym.io.resources import Amounts
 from eua_gym.io.tables import Tables, build_tables
@@ -89,8 +89,10 @@ def read_log(
     Raises:
         TableError: A file is invalid or ambiguous. The message names the file, row and column.
     """
-    if (sessions is None) == (gps is None) or (gps is not None and servers is None):
-        raise ValueError("give either sessions, or gps together with servers")
+    if (sessions is None) == (gps is None):
+        raise ValueError("give either sessions or gps")
+    if gps is not None and servers is None:
+        raise ValueError("--gps requires --servers, as a GPS log's positions are not sites")
     time_options = TimeOptions(slot_seconds, time_format, date_order, time_zone, repeated_hour)
     check_choice("rent_per", rent_per, (None, *rents.RENT_PERIODS))
     if gps is None:

@@ -13,14 +13,14 @@ from eua_gym.io.logs import log_columns, log_rows
 from eua_gym.io.logs.durations import read_durations
 from eua_gym.io.logs.log_columns import TimeColumns
 from eua_gym.io.logs.numeric_times import TimeKind
+from eua_gym.io.logs.options import TimeOptions
 from eua_gym.io.logs.slots import TimeLimit, Timeline
-from eua_gym.io.logs.times import LogTimes, TimeOptions, read_times
+from eua_gym.io.logs.times import LogTimes, read_times
 from eua_gym.io.logs.zones import Readings
 from eua_gym.io.sheets import MISSING_TEXTS, Cells
 from eua_gym.io.titles import Column
 from eua_gym.io.units import MICROSECONDS_PER_SECOND
 
-REPEATED_HOUR_CHOICES = ("first", "second")
 UNIX_DIGITS = 10
 
 
@@ -52,9 +52,15 @@ class Sessions(NamedTuple):
         return int(frame.duplicated().sum())
 
 
+class _GivenEnds(NamedTuple):
+    rows: np.ndarray  # (k,)
+    cells: Cells  # Their ends or durations.
+    ends: np.ndarray  # (k,)
+
+
 def read_sessions(log: ColumnFile, options: TimeOptions, defaults_applied: list[str]) -> Sessions:
     """Read a log's sessions. Its incomplete rows are removed."""
-    if options.repeated_hour not in (None, *REPEATED_HOUR_CHOICES):
+    if options.repeated_hour == "in-order":
         raise ValueError(f"--repeated-hour {options.repeated_hour} applies only to a GPS log")
     end_columns = log_columns.find_time_columns(log, "end")
     duration_column = log_columns.find_duration_column(log)
@@ -83,25 +89,28 @@ def read_sessions(log: ColumnFile, options: TimeOptions, defaults_applied: list[
         if len(end_rows):
             sources.append(log_rows.create_time_source(log, end_columns, end_rows))
     times = read_times(log, sources, end_rows if len(end_rows) else None, options, defaults_applied)
-    log_rows.check_times_complete(log, times, ("start", "end"))
+    log_rows.check_times_complete(log, times, ("start", "end"), options)
     starts, given_ends = _resolve_times(times, end_rows, options, defaults_applied)
 
     start_cells = times.columns[0].cells
-    end_cells = times.columns[-1].cells
-    if end_columns is None:
-        assert duration_column is not None
-        end_rows, end_cells, durations = _read_given_durations(log, duration_column, times)
-        given_ends = starts[end_rows] + durations
-    if len(end_rows):
-        _check_ends(end_cells, starts[end_rows], given_ends, times)
+    given = [_GivenEnds(end_rows, times.columns[-1].cells, given_ends)]
+    is_open = np.ones(len(starts), bool)
+    is_open[end_rows] = False
+    if duration_column is not None and is_open.any():
+        given.append(_add_durations(log, duration_column, starts, is_open, times))
     first = TimeLimit(int(starts.min()), start_cells, int(starts.argmin()))
     last = TimeLimit(int(starts.max()), start_cells, int(starts.argmax()))
-    if len(end_rows) and given_ends.max() > last.time:
-        last = TimeLimit(int(given_ends.max()), end_cells, int(given_ends.argmax()))
-    ends = np.full(len(starts), last.time)
-    ends[end_rows] = given_ends
-    if open_count := len(starts) - len(end_rows):
-        count = format_count(open_count, "session")
+    ends = np.empty_like(starts)
+    for rows, cells, row_ends in given:
+        if len(rows):
+            _check_ends(cells, starts[rows], row_ends, times)
+            ends[rows] = row_ends
+            is_open[rows] = False
+            if row_ends.max() > last.time:
+                last = TimeLimit(int(row_ends.max()), cells, int(row_ends.argmax()))
+    ends[is_open] = last.time
+    if is_open.any():
+        count = format_count(is_open.sum(), "session")
         defaults_applied.append(f"{count} without an end, lasting to the end of the log")
     return Sessions(times, first, last, _read_ids(log, defaults_applied), starts, ends)
 
@@ -132,23 +141,22 @@ def _resolve_times(
     )
     starts, *ends = (
         log_rows.resolve_repeated_hour(
-            times, index, is_second, REPEATED_HOUR_CHOICES, defaults_applied
+            times, index, is_second, is_gps=False, defaults_applied=defaults_applied
         )
         for index in range(len(times.columns))
     )
     return starts, ends[0] if ends else np.empty(0, np.int64)
 
 
-def _read_given_durations(
-    log: ColumnFile, column: Column, times: LogTimes
-) -> tuple[np.ndarray, Cells, np.ndarray]:
-    """Return the (k,) rows that have a duration, their cells, and their (k,) durations."""
+def _add_durations(
+    log: ColumnFile, column: Column, starts: np.ndarray, is_open: np.ndarray, times: LogTimes
+) -> _GivenEnds:
+    """Return the ends of the rows where is_open (n_rows,) that have a duration in column."""
     log.read_positions.add(column.position)
-    rows = np.flatnonzero(~log.get_cells(column).find_texts(MISSING_TEXTS))
+    rows = np.flatnonzero(is_open & ~log.get_cells(column).find_texts(MISSING_TEXTS))
     cells = log.get_cells(column).select_rows(rows)
-    if not len(rows):
-        return rows, cells, np.empty(0, np.int64)
-    return rows, cells, read_durations(log, column, cells, times.columns[0].unit)
+    durations = read_durations(log, column, cells, times.columns[0].unit) if len(rows) else 0
+    return _GivenEnds(rows, cells, starts[rows] + durations)
 
 
 def _check_ends(cells: Cells, starts: np.ndarray, ends: np.ndarray, times: LogTimes) -> None:

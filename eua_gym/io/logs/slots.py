@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from eua_gym.core.trace import MAX_SLOTS
+from eua_gym.core.trace_metadata import MICROSECOND
 from eua_gym.io.logs import zones
 from eua_gym.io.logs.numeric_times import TimeKind
 from eua_gym.io.logs.times import LogTimes
@@ -44,7 +45,7 @@ def convert_time(time: int, times: LogTimes) -> datetime | timedelta | float:
     if times.kind in (TimeKind.LOCAL, TimeKind.ABSOLUTE):
         return zones.convert_to_datetime(time, times.zone)
     if times.kind is TimeKind.TIME_OF_DAY:
-        return int(time) * zones.MICROSECOND
+        return int(time) * MICROSECOND
     return int(time) / MICROSECONDS_PER_SECOND
 
 
@@ -55,9 +56,7 @@ def describe_limit(limit: TimeLimit, times: LogTimes) -> str:
     if isinstance(value, float):
         description = f"slot {value:.15g}" if times.kind is TimeKind.SLOT else f"{value:.15g} s"
     cells = limit.cells
-    text = cells.quote_text(limit.row_index).replace(
-        "1970-01-01 ", "", times.kind is TimeKind.TIME_OF_DAY
-    )
+    text = cells.quote_text(limit.row_index)
     return f"{description}, from {text} in row {cells.row_numbers[limit.row_index]}"
 
 

@@ -11,9 +11,9 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
 
+from eua_gym.core.trace_metadata import MICROSECOND
 from eua_gym.io.sheets import Cells
 
-MICROSECOND = timedelta(microseconds=1)
 EPOCH = datetime(1970, 1, 1)
 MAX_OFFSET = timedelta(hours=14)
 INVALID_TIME = np.iinfo(np.int64).min  # NaT
@@ -22,12 +22,17 @@ _UTC_NAMES = ("Z", "UTC", "GMT")
 _OFFSET = re.compile(r"(?:UTC|GMT)? ?([+\-\N{MINUS SIGN}])(\d\d?)(?::?([0-5]\d))?", re.IGNORECASE)
 # A zone follows the time of day, or ends the text. A name after an offset only repeats it.
 _ZONE = re.compile(
-    r"(?::\d\d(?:[.,]\d+)?(?:\s?[AaPp][Mm])?|T\d{4,6}|(?=\s\S+$))"
+    r"(?::\d\d(?:[.,]\d+)?(?:\s?[AaPp][Mm])?|T\d{4,6}|^\d{10,14}|(?=\s\S+$))"
     r"(?P<span>\s*(?:"
     r"(?P<offset>(?i:UTC|GMT)? ?[+\-\N{MINUS SIGN}]\d\d?(?::?[0-5]\d)?)"
     r"(?: [A-Z]{3,5}| ?\(.*\)|\[.*\])?|"
     r"(?P<name>(?i:Z|UTC|GMT)|(?!OCT|SAT|SEPT)[A-Z]{2,4}T|MSK|WIB)"
     r"))(?!\S)"
+)
+_TITLE_ZONE = re.compile(
+    r"(?:(?<![A-Za-z])|(?<=[a-z])(?=[UG]))"
+    r"(?P<utc>(?i:UTC|GMT)(?: ?[+-]\d\d?(?::?\d\d)?)?)(?![a-z])|"
+    r"[(\[](?P<abbreviation>[A-Z]{2,3}T)[)\]]"
 )
 
 
@@ -66,6 +71,12 @@ def parse_time_zone(name: str) -> tzinfo:
             f"--time-zone must be a name such as Europe/Vienna, or an offset such as UTC+2, got "
             f"{name!r}"
         ) from None
+
+
+def find_title_zone(title: str) -> str | None:
+    """Return the zone in a title such as "start_utc", "time (UTC+8)" or "start (CET)", or None."""
+    match = _TITLE_ZONE.search(title)
+    return match and (match["utc"] or match["abbreviation"]).upper()
 
 
 def remove_zone(text: str) -> str:
