@@ -41,6 +41,11 @@ class Suite(ABC):
     fixed_size: int | None = None  # The number of problems, if they are not sampled.
     has_step_overrides = False  # Whether wrappers or a subclass's methods take part in an episode.
 
+    @property
+    def has_unprobed_code(self) -> bool:
+        """Whether the rows depend on user code that compute_digest does not call."""
+        return self.has_step_overrides
+
     def get_episode_seed(self, index: int) -> int:
         return derive_episode_seed(Stream.TEST, self.seed, SUITE_VERSION, index)
 

@@ -47,7 +47,8 @@ def evaluate(
             or reset, every episode is played through them.
         instances: A count, or a list of instances or traces. The default count is 1,000, or 100
             traces, or 20 station episodes.
-        metrics: Further functions (instance, allocation) -> float, by column name.
+        metrics: Further functions (instance, allocation) -> float, by column name. For the
+            station env they are (env, steps) -> float.
         sweep: The values to try for each of some env options.
         seed: Selects the test suite.
         jobs: joblib's n_jobs; -1 uses all cores.
@@ -102,9 +103,9 @@ def _make_suite(
 
     from agents.evaluation.station_suite import StationSuite
 
-    unsupported = {"a list of instances": problems, "metrics": metrics}
+    unsupported = {"a list of instances": problems}
     reject_options("with the station env", **unsupported)
-    return StationSuite(options, seed)
+    return StationSuite(options, seed, metrics)
 
 
 def _get_size(suite: Suite, count: object) -> int:

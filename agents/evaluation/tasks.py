@@ -62,7 +62,7 @@ class EvaluationTask:
             isinstance(value, plain_types) and not is_import_path(value)
             for value in self.options.values()
         )
-        return self.suite.has_step_overrides or not (self.is_named and has_plain_options)
+        return self.suite.has_unprobed_code or not (self.is_named and has_plain_options)
 
     def load_agent(self) -> object:
         return self.suite.load_agent(self.source, self.options)

@@ -18,6 +18,15 @@ _BOUNDARIES = {
     "cpr-linear": [1, 2, 4, 16, 256, 65536],
 }
 
+# The keys of Scheduler.compute_report.
+REPORT_COLUMNS = (
+    "alpha_reserved",
+    "alpha_settled",
+    "extra_transmissions",
+    "channel_beta",
+    "channel_beta_total",
+)
+
 
 class Scheduler:
     """Observes all clients. Each gets a full channel every w rounds, with w rounded down to 2^k.
