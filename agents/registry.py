@@ -22,6 +22,8 @@ SCHEDULERS = (
 # The class of each built-in agent that is neither trained nor an EUA heuristic. A class with a
 # `name` parameter gets the name.
 AGENT_CLASSES = {
+    "cloud": "agents.cloud:CloudAgent",
+    "marginal-gain": "agents.marginal_gain.agent:MarginalGainAgent",
     "ga": "agents.solvers.genetic:GeneticAgent",
     "optimal": "agents.solvers.optimal:MILPAgent",
     "search": "agents.solvers.search:SimulatedAnnealingAgent",

@@ -20,6 +20,7 @@ from benchmarks.harness import format_mean, print_result, run_sections, time_int
 from eua_gym import HotspotGenerator, LinearObjective
 from eua_gym.sb3 import EUAVecEnv
 
+STATIC_BASELINES = ("cloud", "marginal-gain", *STATIC_HEURISTICS)
 DISTANCE_OBJECTIVE = LinearObjective(server_cost=2, distance_cost=0.003)
 
 
@@ -44,7 +45,7 @@ def _train_and_print(policy: Any, steps: int, **env_options: Any) -> None:
         run = agents.train_policy(policy, steps=steps, out=Path(directory), **env_options)
         print_result(f"{steps} steps", f"{time.perf_counter() - start_time:.0f} s")
         trained = run if policy == "mlp" else (run, {"policy": policy})
-        entries = {"trained": trained} | {name: name for name in STATIC_HEURISTICS}
+        entries = {"trained": trained} | {name: name for name in STATIC_BASELINES}
         print(agents.evaluate(entries, "EUA-v0", 1000, **env_options))
 
 

@@ -12,7 +12,7 @@ from eua_gym import TraceGenerator
 
 def evaluate_online_agents() -> None:
     """200 test traces of each env; the first agent is the best heuristic"""
-    names = ["greedy", "nearest-active", "online"]
+    names = ["cloud", "greedy", "nearest-active", "online"]
     for env, best in (("EUA-Online-v0", "mcf"), ("EUA-Mobile-v0", "longest-dwell")):
         others = [name for name in ("mcf", "longest-dwell") if name != best]
         results = agents.evaluate([best, *others, *names], env, 200, jobs=-1)

@@ -24,10 +24,11 @@ RESUME_DIRECTORY_NAME = ".edgegym-pending"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "agents",
-        nargs="+",
+        nargs="*",
         metavar="AGENT",
         help="a name, a checkpoint or module:object, with options after commas; "
-        "repeat LABEL=AGENT for training seeds; tests compare with the first",
+        "repeat LABEL=AGENT for training seeds; tests compare with the first "
+        "(default: cloud, marginal-gain and the heuristics)",
     )
     parser.add_argument(
         "--env", default="EUA-v0", help="a registered EUA id (default: EUA-v0), or station"
@@ -66,7 +67,7 @@ def run_command(args: argparse.Namespace) -> None:
     agents = parse_labeled_agents(args.agents)
     resume_directory = (args.out or Path()) / RESUME_DIRECTORY_NAME
     settings = {
-        "agents": agents,
+        "agents": agents or None,
         "env": args.env,
         "instances": args.instances,
         "metrics": metrics or None,
@@ -88,8 +89,9 @@ def run_command(args: argparse.Namespace) -> None:
             check_output_directory(args.out)  # Another evaluation may have just finished.
         results = evaluate(**settings, **env_options)
         print(results)
-        if len(agents) > 1:
-            _print_paired_tests(results, baseline_label=next(iter(agents)))
+        labels = results.rows["agent"].unique()
+        if len(labels) > 1:
+            _print_paired_tests(results, baseline_label=labels[0])
         if args.out:
             results.save(args.out)
             results.plot(args.out / "plot.pdf")

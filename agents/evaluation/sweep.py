@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from agents.envs import STATION_IDS
+from agents.evaluation.baselines import list_baselines
 from agents.evaluation.labels import (
     check_metrics,
     get_agent_label,
@@ -25,7 +26,7 @@ MAX_INSTANCES = 1_000_000
 
 
 def evaluate(
-    agents: Mapping[str, Any] | Sequence[Any],
+    agents: Mapping[str, Any] | Sequence[Any] | None = None,
     env: str = "EUA-v0",
     instances: int | Sequence[Problem] | None = None,
     *,
@@ -42,7 +43,7 @@ def evaluate(
     Args:
         agents: A list, or a dict by label. An entry is anything that agents.load takes, an agent,
             a policy that as_agent takes, a pair of one of those and its options, or a list of those
-            with one per training seed.
+            with one per training seed. The default is cloud, marginal-gain and the heuristics.
         env: A registered EUA id, or "station". If the id has wrappers, or its class overrides step
             or reset, every episode is played through them.
         instances: A count, or a list of instances or traces. The default count is 1,000, or 100
@@ -57,7 +58,7 @@ def evaluate(
         env_options: Options of the env, such as generator and objective. The column "reward" is
             the sum of the env's step rewards.
     """
-    labeled_agents = _label_agents(agents)
+    labeled_agents = None if agents is None else _label_agents(agents)
     sweep = {name: list(values) for name, values in (sweep or {}).items()}
     if duplicates := sorted(sweep.keys() & env_options.keys()):
         raise ValueError(f"{duplicates[0]} is both swept and set")
@@ -75,6 +76,7 @@ def evaluate(
         check_metrics(metrics or {}, {*result_columns, *setting_columns})
         setting = dict(zip(setting_columns, value_labels, strict=True))
         size = _get_size(suite, instances if problems is None else None)
+        labeled_agents = labeled_agents or _label_agents(list_baselines(suite))
         tasks += _iterate_tasks(labeled_agents, suite, size, setting)
     return run_tasks(tasks, jobs, Path(resume_dir) if resume_dir else None, progress)
 

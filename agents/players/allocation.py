@@ -15,8 +15,23 @@ from agents.players.base import (
 )
 from agents.protocols import Agent, Optimizer, Solver
 from eua_gym import Instance, LinearObjective, score
+from eua_gym.core.objectives import CompiledObjective, Objective
+from eua_gym.core.rules import CLOUD
 from eua_gym.simulator import Simulator
 from eua_gym.static.simulator import StaticSimulator
+
+
+def _count_served_users(instance: Instance, allocation: np.ndarray) -> float:
+    return float(np.count_nonzero(allocation != CLOUD))
+
+
+def _replace_user_code(objective: Objective | None) -> Objective | None:
+    """Return an objective that requires the same compiled code, and calls no user's function."""
+    if isinstance(objective, LinearObjective):
+        return LinearObjective()
+    if objective is None or isinstance(objective, CompiledObjective):
+        return objective
+    return _count_served_users
 
 
 class AllocationPlayer(ServerPlayer[Instance]):
@@ -59,8 +74,8 @@ class AllocationPlayer(ServerPlayer[Instance]):
         if not is_built_in(self.agent):
             return
         agent = copy.copy(self.agent)
-        if isinstance(agent, Optimizer) and isinstance(agent.objective, LinearObjective):
-            agent.objective = LinearObjective()  # type: ignore[misc]
+        if isinstance(agent, Optimizer):
+            agent.objective = _replace_user_code(agent.objective)  # type: ignore[misc]
         # The start of a search may be a user's agent, which may require a subclass of Instance.
         with suppress(Exception):
             agent.allocate(instance)

@@ -8,6 +8,7 @@ from eua_gym.core.objectives import (
     Objective,
     UtilizationObjective,
     resolve_compiled_objective,
+    resolve_objective,
 )
 
 
@@ -15,14 +16,16 @@ class ObjectiveSolver:
     """Implements agents.protocols.Optimizer, apart from allocate.
 
     Args:
-        objective: A LinearObjective; "reward" for the paper's R; "lexicographic" for the most
-            users, then the least rent; or None for the env's, and outside an env the default.
+        objective: A LinearObjective; any function, if accepts_functions; "reward" for the paper's
+            R; "lexicographic" for the most users, then the least rent; or None for the env's, and
+            outside an env the default.
         utilization_weight: The weight in R. The default is the env's, or 0.5.
     """
 
     name: ClassVar[str]
     default_objective: ClassVar[str] = "reward"
-    objective: CompiledObjective | None
+    accepts_functions: ClassVar[bool] = False  # Whether it optimizes more than a CompiledObjective.
+    objective: Objective | None
 
     def __init__(self, objective: Objective | str | None, utilization_weight: float | None) -> None:
         self._objective_option = objective
@@ -34,15 +37,18 @@ class ObjectiveSolver:
         elif objective == "reward":
             self.objective = resolve_compiled_objective(self.name, None, utilization_weight)
         elif isinstance(objective, str):
+            kind = "a function" if self.accepts_functions else "a LinearObjective"
             raise ValueError(
-                "objective must be 'reward', 'lexicographic' or a LinearObjective, got "
-                f"{objective!r}"
+                f"objective must be 'reward', 'lexicographic' or {kind}, got {objective!r}"
             )
+        elif self.accepts_functions:
+            self.objective = resolve_objective(objective, utilization_weight)
         else:
             self.objective = resolve_compiled_objective(self.name, objective, utilization_weight)
 
     def adapt_to_objective(self, objective: Objective, is_explicit: bool) -> Self:
-        if self._has_own_weight or not isinstance(objective, CompiledObjective):
+        is_supported = self.accepts_functions or isinstance(objective, CompiledObjective)
+        if self._has_own_weight or not is_supported:
             return self
         if self._objective_option is None:
             takes_objective = is_explicit or self.default_objective == "reward"
@@ -56,5 +62,6 @@ class ObjectiveSolver:
         return solver
 
     def check_objective(self, objective: Objective) -> None:
-        if self._objective_option is None and not self._has_own_weight:
+        uses_env_objective = self._objective_option is None and not self._has_own_weight
+        if uses_env_objective and not self.accepts_functions:
             resolve_compiled_objective(self.name, objective, None)

@@ -44,6 +44,7 @@ class MILPAgent(ObjectiveSolver):
 
     name = "optimal"
     default_objective = "lexicographic"
+    objective: CompiledObjective | None
 
     def __init__(
         self,

@@ -1,0 +1,78 @@
+"""The agent "marginal-gain", for every problem that registers a player."""
+
+import copy
+from functools import singledispatchmethod
+
+import numpy as np
+
+from agents.marginal_gain.static import allocate_by_marginal_gain
+from agents.players.allocation import AllocationPlayer
+from agents.players.base import Player
+from agents.solvers.objective_option import ObjectiveSolver
+from edgegym.validation import check_choice
+from eua_gym.core.instance import Instance, check_instance
+from eua_gym.core.objectives import Objective
+from eua_gym.simulator import Simulator
+from eua_gym.static.simulator import StaticSimulator
+
+
+class MarginalGainAgent(ObjectiveSolver):
+    """Gives each user in turn the legal action, the cloud included, of the highest objective value.
+
+    Args:
+        objective: For static instances: any function (instance, allocation) -> float. The default
+            is the env's objective, or the paper's R without an env.
+        utilization_weight: The weight in R. The default is the env's, or 0.5.
+        order: For static instances: "ascending" by demand, or "arrival". The default is the env's
+            order, or ascending without an env.
+    """
+
+    name = "marginal-gain"
+    accepts_functions = True
+    objective: Objective
+
+    def __init__(
+        self,
+        *,
+        objective: Objective | None = None,
+        utilization_weight: float | None = None,
+        order: str | None = None,
+    ) -> None:
+        if objective == "lexicographic":
+            raise ValueError("marginal-gain cannot optimize the lexicographic objective")
+        check_choice("order", order, (None, "ascending", "arrival"))
+        super().__init__(objective, utilization_weight)
+        self.order = order
+        self._cloud_is_last_resort = False
+
+    @property
+    def sees_whole_instance(self) -> bool:
+        """Sorting the users requires them all."""
+        return self.order != "arrival"
+
+    def allocate(self, instance: Instance) -> np.ndarray:
+        """Return the (n_users,) server of each user; -1 is the cloud.
+
+        Args:
+            instance: The users and servers.
+        """
+        check_instance(instance)
+        return allocate_by_marginal_gain(
+            self.objective,
+            instance,
+            is_ascending=self.order != "arrival",
+            cloud_is_last_resort=self._cloud_is_last_resort,
+        )
+
+    @singledispatchmethod
+    def create_player(self, simulator: Simulator) -> Player:
+        """Return the agent's player. A further problem registers its simulator here."""
+        raise ValueError(f"{self.name} cannot play {simulator.problem_name}s")
+
+    @create_player.register(StaticSimulator)
+    def _create_static_player(self, simulator: StaticSimulator) -> Player:
+        config = simulator.observation_config
+        agent = copy.copy(self)
+        agent.order = self.order or config.order
+        agent._cloud_is_last_resort = config.cloud == "last_resort"
+        return AllocationPlayer(simulator, agent)
