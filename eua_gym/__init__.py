@@ -15,8 +15,10 @@ from eua_gym.generators.uniform import UniformUserGenerator
 from eua_gym.observation import ObservationConfig
 from eua_gym.online.features import OnlineCandidateField, OnlineContextField
 from eua_gym.online.generator import TraceGenerator
+from eua_gym.online.slots import ARRIVING, SlotInstance
 
 __all__ = [
+    "ARRIVING",
     "CLOUD",
     "CandidateField",
     "ContextField",
@@ -30,6 +32,7 @@ __all__ = [
     "RandomCityGenerator",
     "Scenario",
     "Score",
+    "SlotInstance",
     "Trace",
     "TraceGenerator",
     "UniformUserGenerator",

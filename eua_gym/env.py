@@ -34,6 +34,7 @@ class SimulatorEnv(gymnasium.Env):
 
     def __init__(self, simulator: Simulator, render_mode: str | None) -> None:
         check_choice("render_mode", render_mode, (None, *RENDER_MODES))
+        simulator.is_stepped_by_env = True
         self.simulator = simulator
         self.scenario = simulator.scenario
         self.render_mode = render_mode

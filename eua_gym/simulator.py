@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from gymnasium import spaces
 from gymnasium.error import ResetNeeded
+from numpy.typing import ArrayLike
 
 from edgegym.backends import Backend, Device, create_backend
 from edgegym.jit import Kernel
@@ -30,7 +31,7 @@ from eua_gym.protocols import Decision, EpisodeState, Problem, ProblemSource, Ro
 MAX_TOTAL_ROWS = 50_000_000
 MAX_RESERVED_STEPS = 1_000_000_000
 # Axes whose length varies between problems of one size. Headroom makes their growth rare.
-RAGGED_AXES = ("pairs", "waypoints")
+RAGGED_AXES = ("pairs", "waypoints", "decisions")
 # Options of make that users may pass to reset by mistake. Other unknown keys are ignored, because
 # Gymnasium's checker passes arbitrary ones.
 MISPLACED_RESET_OPTIONS = frozenset(
@@ -158,6 +159,17 @@ class BatchedSimulator[P: Problem, Data: Struct, State: EpisodeState](ABC):
         """
         return MAX_RESERVED_STEPS
 
+    def set_slot_metrics(self, functions: Mapping[str, Callable[..., ArrayLike]]) -> None:
+        """Add each function's sum over the slots to compute_metrics, from the next reset on."""
+        if functions:
+            raise ValueError(
+                f"slot_metrics requires an online env, not one of {self.problem_name}s; use metrics"
+            )
+
+    def list_slot_functions(self) -> Sequence[Callable[..., ArrayLike]]:
+        """Return the user's functions of one slot: any objective, and then the metrics."""
+        return []
+
     def get_attribute_getters(self) -> dict[str, Callable[[int], object]]:
         """Return a function of the env index for each episode attribute of the single env."""
         return {
@@ -192,6 +204,7 @@ class BatchedSimulator[P: Problem, Data: Struct, State: EpisodeState](ABC):
         self.backend = backend
         self.problems: dict[int, P] = {}  # By row of data.
         self.sizes: dict[str, int] = {}
+        self.is_stepped_by_env = False  # Whether its caller calls reserve_steps.
 
     def replicate(
         self, num_envs: int, device: Device | None = None, rollout: RolloutConfig | None = None

@@ -62,6 +62,7 @@ class SimulatorVectorEnv(VectorEnv):
         if max_episode_steps is not None:
             check_count("max_episode_steps", max_episode_steps)
         simulator = self.env_type(**options).simulator.replicate(num_envs, device)
+        simulator.is_stepped_by_env = True
         self.simulator = simulator
         self.scenario = simulator.scenario
         self.num_envs = num_envs

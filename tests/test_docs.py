@@ -52,7 +52,7 @@ def test_an_unknown_training_flag_fails_the_docs_test():
 def iterate_documented_callables():
     for name, has_members, members in re.findall(API_PATTERN, (ROOT / "docs/api.md").read_text()):
         value = pkgutil.resolve_name(name)
-        if name.endswith(("Field", "Training", "InfeasibleAllocation")):
+        if name.endswith(("Field", "Training", "InfeasibleAllocation", "SlotInstance")):
             continue  # Their members are documented in place.
         yield value
         for member in re.findall(r"\w+", members) or (vars(value) if has_members else ()):

@@ -1,6 +1,7 @@
 """Compare agents on the same test instances."""
 
 import argparse
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -49,11 +50,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME=module:function",
         help="a further metric",
     )
+    parser.add_argument(
+        "--slot-metric",
+        action="append",
+        default=[],
+        metavar="NAME=module:function",
+        help="a further metric of an online env, summed over its slots",
+    )
     parser.add_argument("--seed", type=int, default=0, help="selects another test suite")
     parser.add_argument(
         "--jobs", type=int, default=-1, help="parallel processes (default: all cores)"
     )
     parser.add_argument("--out", type=Path, help="a directory for CSV and LaTeX tables and a plot")
+
+
+def _import_functions(assignments: list[str]) -> dict[str, Callable[..., float]] | None:
+    paths = split_assignments(assignments)
+    return {name: import_object(path) for name, path in paths.items()} or None
 
 
 def run_command(args: argparse.Namespace) -> None:
@@ -63,14 +76,14 @@ def run_command(args: argparse.Namespace) -> None:
         name: [parse_value(name, value) for value in split_list(values)]
         for name, values in split_assignments(args.sweep).items()
     }
-    metrics = {name: import_object(path) for name, path in split_assignments(args.metric).items()}
     agents = parse_labeled_agents(args.agents)
     resume_directory = (args.out or Path()) / RESUME_DIRECTORY_NAME
     settings = {
         "agents": agents or None,
         "env": args.env,
         "instances": args.instances,
-        "metrics": metrics or None,
+        "metrics": _import_functions(args.metric),
+        "slot_metrics": _import_functions(args.slot_metric),
         "sweep": sweep,
         "seed": args.seed,
         "jobs": args.jobs,

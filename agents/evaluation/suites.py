@@ -14,7 +14,7 @@ from agents.adapter import as_agent
 from agents.envs import EnvFactory, make_env
 from agents.episodes import create_player, get_simulator, play_through_env
 from agents.players.base import Outcome, PlayerFactory
-from agents.probes import probe_functions
+from agents.probes import probe_functions, probe_slot_functions
 from agents.protocols import Agent
 from agents.seeds import Stream, derive_episode_seed, make_rng
 from edgegym.fingerprints import compute_fingerprint
@@ -23,6 +23,7 @@ from edgegym.validation import check_count, reject_options
 from eua_gym import InfeasibleAllocation
 from eua_gym.core.objectives import call_scalar_function
 from eua_gym.env import SimulatorEnv, list_step_overrides
+from eua_gym.online.slots import SlotFunction
 from eua_gym.protocols import Problem
 
 # Part of every problem's seed. A released version keeps its problems.
@@ -92,6 +93,7 @@ class EUASuite(Suite):
         seed: int = 0,
         problems: Sequence[Problem] | None = None,
         metrics: Mapping[str, Metric] | None = None,
+        slot_metrics: Mapping[str, SlotFunction] | None = None,
     ) -> None:
         check_count("seed", seed, 0)
         self.options = dict(options or {})
@@ -101,6 +103,8 @@ class EUASuite(Suite):
         assert prototype.unwrapped.spec is not None
         self.env_factory = EnvFactory(prototype.unwrapped.spec.id)
         self.simulator = get_simulator(prototype)
+        self.slot_metrics = dict(slot_metrics or {})
+        self.simulator.set_slot_metrics(self.slot_metrics)
         self.has_step_overrides = bool(list_step_overrides(prototype))
         self.has_listed_problems = problems is not None
         prototype.close()
@@ -137,7 +141,7 @@ class EUASuite(Suite):
 
     def get_shown_metrics(self) -> tuple[str, ...]:
         others = [name for name in self.simulator.info_names if name != "reward"]
-        return ("reward", *others, *self.metrics)
+        return ("reward", *others, *self.metrics, *self.slot_metrics)
 
     def get_result_columns(self) -> set[str]:
         return {*self.simulator.info_names, "illegal_actions", "seconds", "proved", "bound"}
@@ -149,12 +153,14 @@ class EUASuite(Suite):
         return fractions
 
     def get_cache_key(self) -> object:
-        return self.env_factory.spec, self.options, self.seed, list(self.metrics)
+        return self.env_factory.spec, self.options, self.seed, [*self.metrics, *self.slot_metrics]
 
     def compute_digest(self, indices: range) -> str:
         problems = [self.get_problem(index) for index in indices]
         functions = [self.simulator.objective, *self.metrics.values()]
         values = probe_functions(functions, problems[:PROBED_PROBLEM_COUNT])
+        if slot_functions := self.simulator.list_slot_functions():
+            values += probe_slot_functions(slot_functions, problems[:PROBED_PROBLEM_COUNT])
         return compute_fingerprint((problems, values))
 
     def load_agent(self, source: object, options: Mapping[str, object]) -> object:
@@ -194,6 +200,8 @@ class EUASuite(Suite):
 
     def _create_row(self, problem: Problem, outcome: Outcome) -> Row:
         row = dict(outcome.metrics)
+        for name in self.slot_metrics:
+            row.setdefault(name, np.nan)  # A bound has no slots.
         for name, function in self.metrics.items():
             row[name] = np.nan
             if outcome.allocation is not None:
@@ -228,6 +236,7 @@ class EUASuite(Suite):
         base_env = env.unwrapped
         assert isinstance(base_env, SimulatorEnv)
         simulator = base_env.simulator
+        simulator.set_slot_metrics(self.slot_metrics)
         name = simulator.problem_name
         if reason := simulator.find_incompatibility(problem, check_bounds=False):
             raise ValueError(

@@ -20,6 +20,7 @@ from agents.evaluation.results import Results
 from agents.evaluation.suites import EUASuite, Metric, Suite
 from agents.evaluation.tasks import EvaluationTask, run_tasks
 from edgegym.validation import check_count, reject_options
+from eua_gym.online.slots import SlotFunction
 from eua_gym.protocols import Problem
 
 MAX_INSTANCES = 1_000_000
@@ -31,6 +32,7 @@ def evaluate(
     instances: int | Sequence[Problem] | None = None,
     *,
     metrics: Mapping[str, Metric] | None = None,
+    slot_metrics: Mapping[str, SlotFunction] | None = None,
     sweep: Mapping[str, Sequence[Any]] | None = None,
     seed: int = 0,
     jobs: int | None = None,
@@ -50,6 +52,8 @@ def evaluate(
             traces, or 20 station episodes.
         metrics: Further functions (instance, allocation) -> float, by column name. For the
             station env they are (env, steps) -> float.
+        slot_metrics: For an online env, functions (instance, allocation, previous) of one slot, by
+            column name. A column is the sum over the slots, and over an array's servers.
         sweep: The values to try for each of some env options.
         seed: Selects the test suite.
         jobs: joblib's n_jobs; -1 uses all cores.
@@ -70,10 +74,11 @@ def evaluate(
     settings = zip(itertools.product(*sweep.values()), itertools.product(*labels), strict=True)
     for values, value_labels in settings:
         options = env_options | dict(zip(sweep, values, strict=True))
-        suite = _make_suite(env, options, seed, problems, metrics)
+        suite = _make_suite(env, options, seed, problems, metrics, slot_metrics)
         result_columns = suite.get_result_columns()
         setting_columns = name_setting_columns(sweep, result_columns)
         check_metrics(metrics or {}, {*result_columns, *setting_columns})
+        check_metrics(slot_metrics or {}, {*result_columns, *setting_columns, *(metrics or {})})
         setting = dict(zip(setting_columns, value_labels, strict=True))
         size = _get_size(suite, instances if problems is None else None)
         labeled_agents = labeled_agents or _label_agents(list_baselines(suite))
@@ -99,13 +104,14 @@ def _make_suite(
     seed: int,
     problems: Sequence[Problem] | None,
     metrics: Mapping[str, Metric] | None,
+    slot_metrics: Mapping[str, SlotFunction] | None,
 ) -> Suite:
     if env not in STATION_IDS:
-        return EUASuite(env, options, seed, problems, metrics)
+        return EUASuite(env, options, seed, problems, metrics, slot_metrics)
 
     from agents.evaluation.station_suite import StationSuite
 
-    unsupported = {"a list of instances": problems}
+    unsupported = {"a list of instances": problems, "slot_metrics": slot_metrics}
     reject_options("with the station env", **unsupported)
     return StationSuite(options, seed, metrics)
 

@@ -5,13 +5,15 @@ from functools import singledispatchmethod
 
 import numpy as np
 
+from agents.marginal_gain.online import OnlineMarginalGainPlayer
 from agents.marginal_gain.static import allocate_by_marginal_gain
 from agents.players.allocation import AllocationPlayer
 from agents.players.base import Player
 from agents.solvers.objective_option import ObjectiveSolver
-from edgegym.validation import check_choice
+from edgegym.validation import check_choice, reject_options
 from eua_gym.core.instance import Instance, check_instance
 from eua_gym.core.objectives import Objective
+from eua_gym.online.simulator import OnlineSimulator
 from eua_gym.simulator import Simulator
 from eua_gym.static.simulator import StaticSimulator
 
@@ -43,6 +45,11 @@ class MarginalGainAgent(ObjectiveSolver):
         check_choice("order", order, (None, "ascending", "arrival"))
         super().__init__(objective, utilization_weight)
         self.order = order
+        self._static_options = {
+            "objective": objective,
+            "utilization_weight": utilization_weight,
+            "order": order,
+        }
         self._cloud_is_last_resort = False
 
     @property
@@ -76,3 +83,8 @@ class MarginalGainAgent(ObjectiveSolver):
         agent.order = self.order or config.order
         agent._cloud_is_last_resort = config.cloud == "last_resort"
         return AllocationPlayer(simulator, agent)
+
+    @create_player.register(OnlineSimulator)
+    def _create_online_player(self, simulator: OnlineSimulator) -> Player:
+        reject_options("in an online env, whose objective and order apply", **self._static_options)
+        return OnlineMarginalGainPlayer(simulator)

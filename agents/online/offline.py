@@ -3,6 +3,7 @@
 import numpy as np
 
 from eua_gym import Trace
+from eua_gym.online.function_simulator import FunctionSimulator
 from eua_gym.online.simulator import OnlineSimulator
 from eua_gym.simulator import Simulator
 
@@ -13,6 +14,8 @@ def validate_simulator(agent_name: str, simulator: Simulator) -> OnlineSimulator
         raise ValueError(
             f"{agent_name} plays traces in an online env, not {simulator.problem_name}s"
         )
+    if isinstance(simulator, FunctionSimulator):
+        raise ValueError(f"{agent_name} cannot optimize an objective that is a function")
     if not simulator.objective.is_linear:
         raise ValueError(f"{agent_name} cannot optimize experience_weight or utilization_weight")
     return simulator

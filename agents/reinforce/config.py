@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal, Self, get_args
 import torch
 
 from agents.envs import make_env
-from agents.probes import probe_functions
+from agents.probes import probe_functions, probe_slot_functions
 from agents.reinforce.baselines import BaselineName
 from agents.seeds import Stream, make_rng
 from agents.training.config import CODE_MARKER, Hidden, RunConfig, contains_code
@@ -165,6 +165,8 @@ class ReinforceConfig(RunConfig):
             problems.append(simulator.scenario.sample(make_rng(Stream.PROBE, 0, len(problems))))
             user_count += len(problems[-1].users)
         objective = simulator.objective
+        if slot_functions := simulator.list_slot_functions():
+            objective = probe_slot_functions(slot_functions, problems)  # type: ignore[arg-type]
         return {
             "generator_samples": compute_rounded_fingerprint(problems),
             "objective_values": compute_fingerprint(

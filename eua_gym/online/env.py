@@ -5,14 +5,16 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from eua_gym.core.objectives import DEFAULT_SERVER_COST
+from edgegym.validation import reject_options
 from eua_gym.core.trace import Trace
 from eua_gym.env import SimulatorEnv
 from eua_gym.generators.scenario import TableSource
 from eua_gym.observation import ObservationConfig
-from eua_gym.online.objective import OnlineObjective
+from eua_gym.online.function_simulator import FunctionSimulator
+from eua_gym.online.objective import DEFAULT_OBJECTIVE
 from eua_gym.online.scenario import OnlineScenario, TraceConfig
 from eua_gym.online.simulator import OnlineSimulator
+from eua_gym.online.slots import SlotFunction
 from eua_gym.vector import SimulatorVectorEnv
 
 
@@ -37,10 +39,12 @@ class OnlineEnv(SimulatorEnv):
         servers: A file, or an (n_servers, 3 + R) array.
         radius: Meters, for a servers file without a radius column.
         capacity: One number or four, for the columns that a servers file lacks.
-        user_value: The value of a served user-slot.
+        objective: A function (instance, allocation, previous) that returns one slot's reward, as a
+            number or as an (n_servers,) array. It replaces the score and its coefficients.
+        user_value: The value of a served user-slot. The default is 1.
         server_cost: The cost of an active server-slot. The default is 2. A trace with its own
             server_costs uses those, and then this option is an error.
-        migration_cost: The cost of assigning a user after its arrival slot.
+        migration_cost: The cost of assigning a user after its arrival slot. The default is 3.
         distance_cost: The cost per meter of a served user-slot.
         rejection_cost: The cost of sending an arrival to the cloud.
         experience_weight: The weight of a slot's mean experience over its arrivals, which is
@@ -72,13 +76,14 @@ class OnlineEnv(SimulatorEnv):
         servers: TableSource | None = None,
         radius: float | None = None,
         capacity: float | Sequence[float] | None = None,
-        user_value: float = 1.0,
+        objective: SlotFunction | None = None,
+        user_value: float | None = None,
         server_cost: float | None = None,
-        migration_cost: float = 3.0,
-        distance_cost: float = 0.0,
-        rejection_cost: float = 0.0,
-        experience_weight: float = 0.0,
-        utilization_weight: float = 0.0,
+        migration_cost: float | None = None,
+        distance_cost: float | None = None,
+        rejection_cost: float | None = None,
+        experience_weight: float | None = None,
+        utilization_weight: float | None = None,
         observation: str | None = None,
         max_candidates: int | None = None,
         cloud: str | None = None,
@@ -100,27 +105,33 @@ class OnlineEnv(SimulatorEnv):
             radius=radius,
             capacity=capacity,
         )
-        objective = OnlineObjective(
-            user_value=user_value,
-            server_cost=DEFAULT_SERVER_COST if server_cost is None else server_cost,
-            migration_cost=migration_cost,
-            distance_cost=distance_cost,
-            rejection_cost=rejection_cost,
-            experience_weight=experience_weight,
-            utilization_weight=utilization_weight,
-        )
+        options = {
+            "user_value": user_value,
+            "server_cost": server_cost,
+            "migration_cost": migration_cost,
+            "distance_cost": distance_cost,
+            "rejection_cost": rejection_cost,
+            "experience_weight": experience_weight,
+            "utilization_weight": utilization_weight,
+        }
+        coefficients = {name: value for name, value in options.items() if value is not None}
         observation_options = ObservationConfig(
             observation=observation,
             max_candidates=max_candidates,
             cloud=cloud,
             observe_duration=observe_duration,
         )
-        simulator = OnlineSimulator(
-            OnlineScenario(traces),
-            objective.validate_coefficients(),
-            observation_options,
-            is_server_cost_explicit=server_cost is not None,
-        )
+        scenario = OnlineScenario(traces)
+        if objective is None:
+            simulator = OnlineSimulator(
+                scenario,
+                DEFAULT_OBJECTIVE._replace(**coefficients).validate_coefficients(),
+                observation_options,
+                is_server_cost_explicit=server_cost is not None,
+            )
+        else:
+            reject_options("together with objective, which is the whole reward", **coefficients)
+            simulator = FunctionSimulator(scenario, objective, observation_options)
         super().__init__(simulator, render_mode)
 
     @property

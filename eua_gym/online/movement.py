@@ -54,6 +54,25 @@ def compute_dwell_time(server: np.ndarray, x: float, y: float, velocity: np.ndar
 
 
 @inline
+def interpolate_position(
+    times: np.ndarray, waypoints: np.ndarray, cursor: int, end: int, time: int
+) -> tuple[int, float, float]:
+    """Return the latest waypoint at time, and x and y then. The user's rows are cursor to end.
+
+    times is (n_waypoints,), and waypoints (n_waypoints, 2).
+    """
+    while cursor + 1 < end and times[cursor + 1] <= time:
+        cursor += 1
+    x = waypoints[cursor, 0]
+    y = waypoints[cursor, 1]
+    if cursor + 1 < end and times[cursor] < time:
+        share = (time - times[cursor]) / (times[cursor + 1] - times[cursor])
+        x += share * (waypoints[cursor + 1, 0] - x)
+        y += share * (waypoints[cursor + 1, 1] - y)
+    return cursor, x, y
+
+
+@inline
 def move_user(
     data: OnlineData, state: OnlineState, env: int, index: int, user: int, time: int
 ) -> None:
@@ -62,17 +81,10 @@ def move_user(
     end = data.waypoint_indptr[index, user + 1]
     if cursor == end:
         return
-    times = data.waypoint_times[index]
-    waypoints = data.waypoints[index]
-    while cursor + 1 < end and times[cursor + 1] <= time:
-        cursor += 1
+    cursor, x, y = interpolate_position(
+        data.waypoint_times[index], data.waypoints[index], cursor, end, time
+    )
     state.waypoint_cursors[env, user] = cursor
-    x = waypoints[cursor, 0]
-    y = waypoints[cursor, 1]
-    if cursor + 1 < end and times[cursor] < time:
-        share = (time - times[cursor]) / (times[cursor + 1] - times[cursor])
-        x += share * (waypoints[cursor + 1, 0] - x)
-        y += share * (waypoints[cursor + 1, 1] - y)
     state.velocities[env, user, 0] = x - state.positions[env, user, 0]
     state.velocities[env, user, 1] = y - state.positions[env, user, 1]
     state.positions[env, user, 0] = x

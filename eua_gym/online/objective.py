@@ -13,6 +13,7 @@ import numpy as np
 
 from edgegym.jit import inline
 from edgegym.validation import check_number
+from eua_gym.core.objectives import DEFAULT_SERVER_COST
 from eua_gym.core.trace import Trace
 
 EXPERIENCE_UNIT = 100.0  # Meters.
@@ -53,6 +54,17 @@ class OnlineObjective(NamedTuple):
         if trace.server_costs is not None:
             return trace.server_costs
         return np.full(trace.n_servers, self.server_cost)
+
+
+DEFAULT_OBJECTIVE = OnlineObjective(
+    user_value=1.0,
+    server_cost=DEFAULT_SERVER_COST,
+    migration_cost=3.0,
+    distance_cost=0.0,
+    rejection_cost=0.0,
+    experience_weight=0.0,
+    utilization_weight=0.0,
+)
 
 
 @inline

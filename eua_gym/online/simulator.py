@@ -1,6 +1,6 @@
 """The simulator of the online problem."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from gymnasium import spaces
@@ -14,9 +14,12 @@ from eua_gym.core.instance import CAPACITY_OFFSET, DEMAND_OFFSET, RADIUS_COLUMN,
 from eua_gym.core.trace import MAX_SLOTS, Trace
 from eua_gym.observation import Bounds, ObservationConfig
 from eua_gym.online import kernels
+from eua_gym.online.choices import evaluate_choice, list_feasible_servers
 from eua_gym.online.features import OnlineCandidateField, OnlineContextField
 from eua_gym.online.objective import OnlineObjective, OverriddenCostError
 from eua_gym.online.schedule import convert_decisions
+from eua_gym.online.slot_sums import SlotSums, check_slot_function
+from eua_gym.online.slots import SlotFunction
 from eua_gym.online.state import InfoField, OnlineData, OnlineSettings, OnlineState
 from eua_gym.protocols import Decision, ProblemSource
 from eua_gym.simulator import BatchedSimulator
@@ -57,6 +60,7 @@ class OnlineSimulator(BatchedSimulator[Trace, OnlineData, OnlineState]):
     has_time = True
 
     objective: OnlineObjective
+    slot_metrics: Mapping[str, SlotFunction] = {}
 
     def __init__(
         self,
@@ -125,8 +129,14 @@ class OnlineSimulator(BatchedSimulator[Trace, OnlineData, OnlineState]):
             "bucket_bounds": len(problem.grid.indptr),
             "bucket_entries": len(problem.grid.servers),
             "recorded_slots": recorded_slots,
-            "decisions": 1,  # Only reserve_steps adds rows, so a trainer records none.
+            "decisions": self._count_reserved_decisions(problem),
         }
+
+    def _count_reserved_decisions(self, trace: Trace) -> int:
+        """Without a slot function, only reserve_steps adds rows, so a trainer records none."""
+        if self.is_stepped_by_env or not self.list_slot_functions():
+            return 1
+        return trace.n_users if trace.paths is None else int(trace.durations.sum())
 
     def _load_problem(self, data: OnlineData, index: int, problem: Trace) -> None:
         if problem.n_resources < data.demands.shape[2]:
@@ -160,12 +170,12 @@ class OnlineSimulator(BatchedSimulator[Trace, OnlineData, OnlineState]):
             self._reserve_arrays([{"decisions": row_count}], self.sizes["problems"])
         return self.sizes["decisions"] - used_count
 
-    def get_decisions(self, env_index: int) -> np.ndarray:
-        """Return the (n_decisions, 3) user, server and slot of the episode's decisions so far."""
+    def get_decisions(self, env_index: int, first: int = 0) -> np.ndarray:
+        """Return the (k, 3) user, server and slot of the episode's decisions, from first on."""
         count = int(self.require_reset().state.decision_count[env_index])
         if count > self.sizes["decisions"]:
             raise RuntimeError("the decisions were not recorded: step the env, not its simulator")
-        return self.backend.to_numpy(self.state.decisions[env_index, :count]).astype(np.int64)
+        return self.backend.to_numpy(self.state.decisions[env_index, first:count]).astype(np.int64)
 
     def get_schedule(self, env_index: int) -> np.ndarray:
         """Return the (n_rows, 4) user, server, first slot and end slot of each stay so far."""
@@ -176,6 +186,47 @@ class OnlineSimulator(BatchedSimulator[Trace, OnlineData, OnlineState]):
         trace = self.get_problem(env_index)
         rows = convert_decisions(trace, decisions, self.get_slot(env_index), pending_users)
         return rows[rows[:, 1] >= 0]
+
+    def set_slot_metrics(self, functions: Mapping[str, SlotFunction]) -> None:
+        for name, function in functions.items():
+            check_slot_function(f"the slot metric {name!r}", function)
+        self.slot_metrics = dict(functions)
+
+    def list_slot_functions(self) -> list[SlotFunction]:
+        return list(self.slot_metrics.values())
+
+    def _add_finished_slots(self, sums: SlotSums, envs: Sequence[int]) -> None:
+        """Bring sums up to the slots that all of envs, its episodes, have finished."""
+        state = self.state
+        end_slot = min(int(state.slot[env]) + bool(state.terminated[env]) for env in envs)
+        if end_slot > sums.cursor.slot:
+            sums.add_slots(
+                end_slot, list(map(self.get_decisions, envs, sums.decision_counts, strict=True))
+            )
+
+    def compute_metrics(self) -> list[dict[str, float]]:
+        rows = super().compute_metrics()
+        for env, row in enumerate(rows if self.slot_metrics else ()):
+            sums = SlotSums(self.get_problem(env), list(self.slot_metrics.values()))
+            self._add_finished_slots(sums, [env])
+            row.update(zip(self.slot_metrics, sums.totals[0].tolist(), strict=True))
+        return rows
+
+    def list_feasible_servers(self, env_index: int) -> list[int]:
+        """Return the servers that the current user fits, nearest first."""
+        index = env_index // self.rollout.samples
+        return list_feasible_servers(self._host_data, self.state, env_index, index)
+
+    def evaluate_choices(self, env_index: int, servers: Sequence[int]) -> list[float]:
+        """Return the value of the current slot with its current user on each of servers or CLOUD.
+
+        Undecided users count as in the cloud. The values may all differ from it by one constant.
+        """
+        index = env_index // self.rollout.samples
+        return [
+            evaluate_choice(self._host_data, self.state, self.objective, env_index, index, server)
+            for server in servers
+        ]
 
     def get_attribute_getters(self) -> dict[str, Callable[[int], object]]:
         getters = {

@@ -1,0 +1,147 @@
+"""The online simulator whose objective is a user's function of one slot."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from edgegym.backends import Backend
+from edgegym.structs import Array
+from eua_gym.core import rules
+from eua_gym.core.trace import Trace
+from eua_gym.observation import ObservationConfig
+from eua_gym.online.objective import DEFAULT_OBJECTIVE
+from eua_gym.online.simulator import OnlineSimulator
+from eua_gym.online.slot_sums import SlotSums, check_slot_function
+from eua_gym.online.slots import (
+    ARRIVING,
+    SlotCursor,
+    SlotFunction,
+    SlotInstance,
+    call_slot_function,
+)
+from eua_gym.online.state import InfoField, OnlineData
+from eua_gym.protocols import ProblemSource, RolloutConfig
+
+_REWARD = int(InfoField.REWARD)
+
+
+def _allocate_first_fit(instance: SlotInstance) -> np.ndarray:
+    """Return an (n_users,) allocation that serves some users; without any, 0 is a likely value."""
+    indptr, server_indices = instance.coverage
+    first_servers = np.append(server_indices, rules.CLOUD).astype(np.int64)[indptr[:-1]]
+    actions = np.where(np.diff(indptr) > 0, first_servers, rules.CLOUD)
+    return rules.apply_actions(instance.demands, instance.capacities, actions)[0]
+
+
+class FunctionSimulator(OnlineSimulator):
+    """The host calls the function on the recorded decisions, and replaces the kernel's rewards.
+
+    The kernel keeps the default coefficients, which scale the costs in the observation.
+
+    Args:
+        scenario: The source of traces.
+        function: The reward of one slot.
+        observation_options: The observation options that the env was given.
+    """
+
+    def __init__(
+        self,
+        scenario: ProblemSource[Trace],
+        function: SlotFunction,
+        observation_options: ObservationConfig,
+    ) -> None:
+        check_slot_function("objective", function)
+        self.function = function
+        super().__init__(scenario, DEFAULT_OBJECTIVE, observation_options)
+
+    def list_slot_functions(self) -> list[SlotFunction]:
+        return [self.function, *super().list_slot_functions()]
+
+    def _clear_episodes(self, num_envs: int, rollout: RolloutConfig, backend: Backend) -> None:
+        super()._clear_episodes(num_envs, rollout, backend)
+        self._sums: dict[int, SlotSums] = {}  # By row of data.
+        # What step has reported: the returns, and the first slot that they lack.
+        self._step_returns = np.zeros(num_envs)
+        self._step_slots = [0] * num_envs
+
+    def _load_problem(self, data: OnlineData, index: int, problem: Trace) -> None:
+        super()._load_problem(data, index, problem)
+        self._sums.pop(index, None)
+        envs = self._get_envs(index)
+        self._step_returns[envs] = 0
+        # The slots before the first decision count toward the first step, not the reset.
+        self._step_slots[envs] = [int(problem.arrivals.min())] * self.rollout.samples
+
+    def _get_envs(self, index: int) -> slice:
+        return slice(index * self.rollout.samples, (index + 1) * self.rollout.samples)
+
+    def _update_sums(self, index: int) -> SlotSums:
+        """Return the sums over the slots that all episodes of a problem have finished."""
+        envs = range(self.num_envs)[self._get_envs(index)]
+        if index not in self._sums:
+            self._sums[index] = SlotSums(
+                self.problems[index], [self.function], len(envs), self.rollout.record_credit
+            )
+        sums = self._sums[index]
+        self._add_finished_slots(sums, envs)
+        return sums
+
+    def step(self) -> None:
+        self.launch_step()
+        state = self.state
+        state.rewards[:] = 0
+        # For few envs, lists are faster than arrays. For many, the function takes the time.
+        is_terminated = state.terminated.tolist()
+        for env, slot in enumerate(state.slot.tolist()):
+            if slot > self._step_slots[env] or is_terminated[env]:
+                index, episode = divmod(env, self.rollout.samples)
+                total = self._update_sums(index).totals.item(episode, 0)
+                state.rewards[env] = total - self._step_returns.item(env)
+                self._step_returns[env] = total
+                self._step_slots[env] = slot
+        state.info[:, _REWARD] = self.backend.from_numpy(self._step_returns)
+
+    def compute_returns(self) -> np.ndarray:
+        totals = [self._update_sums(index).totals[:, 0] for index in range(len(self.problems))]
+        return np.concatenate(totals)
+
+    def get_fractions(self) -> tuple[str, ...]:
+        return tuple(name for name in super().get_fractions() if name != "reward")
+
+    def find_local_credit_obstacle(self) -> str | None:
+        if obstacle := super().find_local_credit_obstacle():
+            return obstacle
+        trace = self.scenario.sample(0)
+        cursor = SlotCursor(trace, first_slot=int(np.median(trace.arrivals)))
+        instance = cursor.instance
+        value = call_slot_function(
+            self.function,
+            instance,
+            _allocate_first_fit(instance),
+            np.full(instance.n_users, ARRIVING),
+        )
+        return (
+            "an objective that returns an array per server" if value.server_values is None else None
+        )
+
+    def compute_local_returns(self, discount: float) -> Array:
+        for index, trace in self.problems.items():
+            values = self._update_sums(index).server_values
+            assert values is not None
+            rewards = self.state.server_rewards[self._get_envs(index)]
+            rewards[:, : trace.n_slots, : trace.n_servers] = self.backend.from_numpy(values)
+        return super().compute_local_returns(discount)
+
+    def evaluate_choices(self, env_index: int, servers: Sequence[int]) -> list[float]:
+        index, episode = divmod(env_index, self.rollout.samples)
+        sums = self._update_sums(index)
+        instance = sums.cursor.instance
+        previous = sums.get_previous_servers(episode)
+        allocation = self.backend.to_numpy(self.state.allocation[env_index])[instance.user_rows]
+        allocation = allocation.astype(np.int64)
+        row = instance.user_rows.searchsorted(self.get_current_user(env_index))
+        values = []
+        for server in servers:
+            allocation[row] = server
+            values.append(call_slot_function(self.function, instance, allocation, previous).total)
+        return values
