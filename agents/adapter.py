@@ -7,11 +7,12 @@ from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from gymnasium import Space
 from numpy.typing import ArrayLike
 
 from agents.players.base import reset_agent
 from agents.players.policy import Policy
-from eua_gym.observation import ObservationConfig
+from eua_gym.observation import ObservationConfig, drop_appended_columns
 from eua_gym.simulator import Observation
 
 if TYPE_CHECKING:
@@ -25,6 +26,22 @@ def _replace_action_mask(observation: Observation, action_mask: np.ndarray) -> O
         return observation
     dtype = np.asarray(observation["action_mask"]).dtype
     return {**observation, "action_mask": action_mask.astype(dtype)}
+
+
+def _get_spaces(owner: object) -> Mapping[str, Space]:
+    """Return the subspaces of owner's observation_space, if it has a Dict."""
+    return getattr(getattr(owner, "observation_space", None), "spaces", {})
+
+
+def _prepare_inputs(
+    observation: Observation, policy: object, normalizer: VecNormalize | None
+) -> Observation:
+    """Return the columns of observation that the policy was trained on, normalized."""
+    spaces = _get_spaces(policy) or _get_spaces(normalizer)
+    if "candidates" in spaces and isinstance(observation, Mapping):
+        shape = spaces["candidates"].shape
+        observation = drop_appended_columns(observation, shape[-1] if shape else None)
+    return observation if normalizer is None else normalizer.normalize_obs(observation)  # type: ignore[return-value]
 
 
 class FunctionPolicy(Policy):
@@ -46,9 +63,7 @@ class FunctionPolicy(Policy):
     def act(self, observation: Observation, action_mask: np.ndarray | None = None) -> ArrayLike:
         if action_mask is not None:
             observation = _replace_action_mask(observation, action_mask)
-        if self.normalizer is not None:
-            return self.policy(self.normalizer.normalize_obs(observation))
-        return self.policy(observation)
+        return self.policy(_prepare_inputs(observation, self.policy, self.normalizer))
 
 
 class PredictorPolicy(Policy):
@@ -75,9 +90,7 @@ class PredictorPolicy(Policy):
 
     def act(self, observation: Observation, action_mask: np.ndarray | None = None) -> ArrayLike:
         mask = observation["action_mask"] > 0 if action_mask is None else action_mask
-        inputs = (
-            observation if self.normalizer is None else self.normalizer.normalize_obs(observation)
-        )
+        inputs = _prepare_inputs(observation, self.policy, self.normalizer)
         offered = {
             "action_masks": mask,
             "state": self._recurrent_state,
@@ -93,9 +106,9 @@ class PredictorPolicy(Policy):
 
 def _infer_observation_config(policy: object) -> ObservationConfig:
     """Return the options that a model's observation space shows."""
-    spaces = getattr(getattr(policy, "observation_space", None), "spaces", {})
+    spaces = _get_spaces(policy)
     if "candidates" in spaces:
-        count = spaces["candidates"].shape[0]
+        count, *_ = spaces["candidates"].shape or ()
         return ObservationConfig(observation="candidates", max_candidates=count)
     if "servers" in spaces:
         return ObservationConfig(

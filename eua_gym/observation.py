@@ -1,11 +1,13 @@
 """The options that define what an agent observes and may do, and the spaces that they give."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import NamedTuple, Self
 
 import numpy as np
 from gymnasium import spaces
 
+from edgegym.structs import Array
 from edgegym.validation import MAX_VALUE, check_choice, check_count, reject_options
 from eua_gym.core.candidates import FEATURE_BOUND
 from eua_gym.core.instance import DEMAND_OFFSET, RADIUS_COLUMN
@@ -150,3 +152,15 @@ def create_candidate_spaces(
         "context": spaces.Box(-bound, bound, (n_context,), np.float32),
         "action_mask": spaces.MultiBinary(n_candidates + 1),
     }
+
+
+def drop_appended_columns(
+    observation: Mapping[str, Array], column_count: int | None
+) -> dict[str, Array]:
+    """Return observation with a view of the first column_count columns of its candidates.
+
+    Releases only append columns, so these are the inputs of a policy that an earlier one trained.
+    """
+    if column_count is None or "candidates" not in observation:
+        return dict(observation)
+    return {**observation, "candidates": observation["candidates"][..., :column_count]}

@@ -4,15 +4,19 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import torch
+from gymnasium import spaces
 
 from agents.mlp.loading import build_agent, build_policy
+from agents.mlp.model import INPUT_WEIGHT, MLPPolicy
 from agents.registry import CUSTOM_POLICY_KIND
 from agents.reinforce.config import ReinforceConfig
 from agents.reinforce.module_learner import ModuleLearner, ModuleLearnerConfig
+from agents.training.checkpoints import Checkpoint
 from agents.training.config import Hidden, serialize_value
 from agents.training.devices import select_env_device
 from edgegym.validation import check_count, reject_options
 from eua_gym.core.objectives import CompiledObjective
+from eua_gym.simulator import Simulator
 
 __all__ = ["PRESETS", "PolicyTraining", "build_agent"]
 
@@ -22,7 +26,13 @@ class PolicyTraining(ModuleLearnerConfig):
     """Train mlp, or your own module, on any EUA env."""
 
     kind = "mlp"
-    automatic_fields = (*ReinforceConfig.automatic_fields, "batch_size", "samples", "minibatches")
+    automatic_fields = (
+        *ReinforceConfig.automatic_fields,
+        "batch_size",
+        "samples",
+        "minibatches",
+        "candidate_columns",
+    )
 
     policy: Hidden = "mlp"
     """The string mlp, or a function from the observation space to a torch module."""
@@ -54,7 +64,8 @@ class PolicyTraining(ModuleLearnerConfig):
 
     def resolve_defaults(self, device: torch.device) -> Self:
         on_gpu = select_env_device(device, self.device_step) is not None
-        if self.make_simulator().has_time:  # Episodes are 4 to 26 times as long as static ones.
+        simulator = self.make_simulator()
+        if simulator.has_time:  # Episodes are 4 to 26 times as long as static ones.
             defaults = {"batch_size": 32, "samples": 16} if on_gpu else {}
             defaults = {"batch_size": 8, "samples": 8, "minibatches": 8} | defaults
         elif self.discount != PolicyTraining.discount:
@@ -63,7 +74,25 @@ class PolicyTraining(ModuleLearnerConfig):
             defaults = {"batch_size": 64, "samples": 128, "minibatches": 8}
         else:
             defaults = {"batch_size": 8, "samples": 8, "minibatches": 2}
+        if simulator.observation_config.has_candidates:
+            defaults["candidate_columns"] = simulator.candidate_sizes[0]
         return ReinforceConfig.resolve_defaults(self.fill_unset(defaults), device)
+
+    def _get_input_space(self, simulator: Simulator) -> spaces.Dict:
+        """Return the simulator's observation space, with candidate_columns columns."""
+        space = simulator.observation_space
+        count = self.candidate_columns
+        candidates = space.spaces.get("candidates")
+        if not isinstance(candidates, spaces.Box):
+            reject_options('with observation="servers"', candidate_columns=count)
+            return space
+        if count is not None and count > candidates.shape[1]:
+            raise ValueError(
+                f"candidate_columns is {count}, as set or in the checkpoint, but a candidate of "
+                f"{self.env} has {candidates.shape[1]} columns"
+            )
+        box = spaces.Box(candidates.low[:, :count], candidates.high[:, :count])
+        return spaces.Dict(space.spaces | {"candidates": box})
 
     def get_hyperparameters(self) -> dict[str, Any]:
         """Add what loading requires: the observation's options and spaces, and the objective."""
@@ -77,7 +106,7 @@ class PolicyTraining(ModuleLearnerConfig):
         values = super().get_hyperparameters()
         values["observation"] = serialize_value(options.get_set_options())
         values["shapes"] = {
-            key: list(space.shape or ()) for key, space in simulator.observation_space.items()
+            key: list(space.shape or ()) for key, space in self._get_input_space(simulator).items()
         }
         values["observes_objective"] = config.observe_objective
         values["objective_class"] = None
@@ -90,8 +119,14 @@ class PolicyTraining(ModuleLearnerConfig):
 
     def build_learner(self, device: torch.device) -> ModuleLearner:
         simulator = self.make_simulator()
-        model = build_policy(self.policy, self.width, simulator.observation_space)
+        model = build_policy(self.policy, self.width, self._get_input_space(simulator))
         return ModuleLearner(self, model, simulator, device)
+
+    def load_initial_weights(self, initial: Checkpoint, model: torch.nn.Module) -> None:
+        column_count = initial.config.get("candidate_columns")
+        if isinstance(model, MLPPolicy) and INPUT_WEIGHT in initial.weights and column_count:
+            initial = replace(initial, weights=model.pad_weights(initial.weights, column_count))
+        super().load_initial_weights(initial, model)
 
 
 PRESETS = {"quick": PolicyTraining()}

@@ -81,7 +81,7 @@ class TrainedModuleAgent(ModuleAgent):
         observation = ObservationConfig(
             **config["observation"], observe_objective=observe_objective
         )
-        super().__init__(module, observation, device, shapes)
+        super().__init__(module, observation, device, shapes, config["candidate_columns"])
         self._objective = objective
         self._objective_class: str | None = config.get("objective_class")
         self._objective_fields: dict[str, Any] | str | None = config.get("objective_fields")

@@ -4,6 +4,8 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+INPUT_WEIGHT = "network.0.weight"
+
 
 class MLPPolicy(nn.Module):
     """Scores each candidate from its own row and the context. The cloud's logit is 0.
@@ -15,15 +17,24 @@ class MLPPolicy(nn.Module):
 
     def __init__(self, observation_space: spaces.Dict, width: int = 32) -> None:
         super().__init__()
-        _, n_features = observation_space["candidates"].shape or ()
+        _, self.n_features = observation_space["candidates"].shape or ()
         (n_context,) = observation_space["context"].shape or ()
         self.network = nn.Sequential(
-            nn.Linear(n_features + n_context, width),
+            nn.Linear(self.n_features + n_context, width),
             nn.ReLU(inplace=True),
             nn.Linear(width, width),
             nn.ReLU(inplace=True),
             nn.Linear(width, 1),
         )
+
+    def pad_weights(self, weights: dict[str, Tensor], column_count: int) -> dict[str, Tensor]:
+        """Return the state_dict of a policy that reads only column_count columns of a candidate,
+        with zero weights for the further columns of this one.
+        """
+        weight = weights[INPUT_WEIGHT]
+        padding = weight.new_zeros(len(weight), max(self.n_features - column_count, 0))
+        parts = [weight[:, :column_count], padding, weight[:, column_count:]]
+        return weights | {INPUT_WEIGHT: torch.cat(parts, dim=1)}
 
     def forward(self, observation: dict[str, Tensor]) -> Tensor:
         candidates = observation["candidates"]

@@ -23,6 +23,7 @@ class ModuleAgent(Policy):
         observation_config: The observation options of its training.
         device: The torch device of the module.
         input_shapes: The shapes that the module requires, by key, without the batch axis.
+        candidate_columns: The leading columns of a candidate that it reads. The default is all.
     """
 
     def __init__(
@@ -31,11 +32,13 @@ class ModuleAgent(Policy):
         observation_config: ObservationConfig,
         device: str = "cpu",
         input_shapes: Mapping[str, tuple[int, ...]] | None = None,
+        candidate_columns: int | None = None,
     ) -> None:
         self.device = select_device(device)
         self.policy = module.to(self.device).eval()
         self.observation_config = observation_config
         self.input_shapes = input_shapes or {}
+        self.candidate_columns = candidate_columns
         self.is_batched = not hasattr(module, "reset")
 
     def reset(self) -> None:
@@ -44,7 +47,7 @@ class ModuleAgent(Policy):
     def _create_worker(self, simulator: Simulator, problem_count: int) -> RolloutWorker:
         self._check_shapes({key: space.shape for key, space in simulator.observation_space.items()})
         batch = simulator.replicate(problem_count, rollout=RolloutConfig(skip_forced_steps=True))
-        return RolloutWorker(self.policy, batch, self.device)
+        return RolloutWorker(self.policy, batch, self.device, self.candidate_columns)
 
     def warm_up(self, simulator: Simulator, problem: Problem) -> None:
         worker = self._create_worker(simulator, 1)
@@ -61,8 +64,11 @@ class ModuleAgent(Policy):
         return worker.simulator
 
     def _check_shapes(self, shapes: Mapping[str, tuple[int, ...] | None]) -> None:
+        visible_shapes = dict(shapes)
+        if self.candidate_columns is not None and (shape := shapes.get("candidates")):
+            visible_shapes["candidates"] = (*shape[:-1], min(shape[-1], self.candidate_columns))
         for key, shape in self.input_shapes.items():
-            if shapes.get(key) != shape:
+            if visible_shapes.get(key) != shape:
                 raise ValueError(
                     f"the policy was trained on observations of shapes {dict(self.input_shapes)}, "
                     f"got {shapes}; use the kind of env that it was trained on, with "
@@ -95,7 +101,7 @@ class ModuleAgent(Policy):
         mask = batch["action_mask"].cpu().numpy()
         if not mask.any(axis=1).all():
             raise ValueError("the observation's action_mask has no legal action")
-        logits = call_module(self.policy, batch).float().cpu().numpy()
+        logits = call_module(self.policy, batch, self.candidate_columns).float().cpu().numpy()
         legal_logits = np.where(mask, logits, -np.inf)
         actions = legal_logits.argmax(axis=1)
         best_logits = legal_logits[np.arange(len(actions)), actions]

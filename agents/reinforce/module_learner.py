@@ -38,12 +38,17 @@ class ModuleLearnerConfig(ReinforceConfig):
     2, or 8 in an online env or on a GPU."""
     discount: float = 0.99
     """The discount per slot of local credit in an online env."""
+    candidate_columns: int | None = None
+    """The leading columns of a candidate that the policy reads. The default is all of them, or
+    those of the resumed run or of init. mlp starts further ones with zero weights."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_number("discount", self.discount, 0, 1)
         if self.minibatches is not None:
             check_count("minibatches", self.minibatches, 1, 4096)
+        if self.candidate_columns is not None:
+            check_count("candidate_columns", self.candidate_columns)
 
 
 class ModuleLearner(ReinforceLearner[ModuleLearnerConfig, nn.Module]):
@@ -74,7 +79,7 @@ class ModuleLearner(ReinforceLearner[ModuleLearnerConfig, nn.Module]):
         env_device = select_env_device(self.device, self.config.device_step)
         rollout = RolloutConfig(samples, skip_forced_steps=True, record_credit=record_credit)
         simulator = self.prototype.replicate(problem_count * samples, env_device, rollout)
-        return RolloutWorker(self.model, simulator, self.device)
+        return RolloutWorker(self.model, simulator, self.device, self.config.candidate_columns)
 
     @cached_property
     def greedy_worker(self) -> RolloutWorker:
@@ -129,7 +134,7 @@ class ModuleLearner(ReinforceLearner[ModuleLearnerConfig, nn.Module]):
     def _compute_log_probs(self, batch: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
         """Return the (n,) log-probabilities of the batch's actions, and all its logits."""
         observation = {key: batch[key] for key in self.prototype.observation_space}
-        logits = call_module(self.model, observation).float()
+        logits = call_module(self.model, observation, self.config.candidate_columns).float()
         log_probs = logits.masked_fill(~batch["action_mask"], -torch.inf).log_softmax(dim=1)
         return log_probs.gather(1, batch["actions"][:, None])[:, 0], logits
 

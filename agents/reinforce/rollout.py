@@ -12,6 +12,7 @@ from edgegym.jit import get_thread_count, get_thread_index, jit_without_allocati
 from edgegym.rng import random_uniform
 from edgegym.structs import Array
 from edgegym.user_code import UserCodeError, get_callable_name
+from eua_gym.observation import drop_appended_columns
 from eua_gym.protocols import Problem
 from eua_gym.simulator import Simulator
 
@@ -61,10 +62,18 @@ def sample_actions(
         actions[env] = best
 
 
-def call_module(module: nn.Module, observation: dict[str, Tensor]) -> Tensor:
-    """Return the module's (batch, n_actions) logits, or raise an error that names the module."""
+def call_module(
+    module: nn.Module, observation: dict[str, Tensor], candidate_columns: int | None = None
+) -> Tensor:
+    """Return the module's (batch, n_actions) logits, or raise an error that names the module.
+
+    The module gets the first candidate_columns columns of each candidate, or all if that is None.
+    """
     shape = observation["action_mask"].shape
-    logits = module(observation)
+    inputs = drop_appended_columns(observation, candidate_columns)
+    if "candidates" in inputs:
+        inputs["candidates"] = inputs["candidates"].contiguous()
+    logits = module(inputs)
     if not isinstance(logits, Tensor) or logits.shape != shape:
         actual = f"shape {tuple(logits.shape)}" if isinstance(logits, Tensor) else type(logits)
         raise UserCodeError(
@@ -109,8 +118,15 @@ class RolloutWorker:
     The module's observation is a dict of tensors, with a bool "action_mask".
     """
 
-    def __init__(self, module: nn.Module, simulator: Simulator, device: torch.device) -> None:
+    def __init__(
+        self,
+        module: nn.Module,
+        simulator: Simulator,
+        device: torch.device,
+        candidate_columns: int | None = None,
+    ) -> None:
         self.module = module
+        self.candidate_columns = candidate_columns
         self.simulator = simulator
         self.device = device
         backend = simulator.backend
@@ -164,7 +180,7 @@ class RolloutWorker:
             observation = self.observation
             if is_on_host and self.device.type != "cpu":
                 observation = {key: value.to(self.device) for key, value in observation.items()}
-            self.logit_tensor.copy_(call_module(self.module, dict(observation)))
+            self.logit_tensor.copy_(call_module(self.module, observation, self.candidate_columns))
             self.launch_sampler()
             for name, array in self.sources.items():
                 self.block[name][step] = array

@@ -11,7 +11,11 @@ import safetensors.torch
 import torch
 
 from agents.shipped import get_checkpoint_path
-from agents.training.migrations import migrate_from_format_1, migrate_from_format_2
+from agents.training.migrations import (
+    add_missing_settings,
+    migrate_from_format_1,
+    migrate_from_format_2,
+)
 from edgegym.files import write_atomically
 
 FORMAT_VERSION = 3
@@ -98,6 +102,7 @@ class Checkpoint:
             migrate_from_format_1(checkpoint)
         if version <= 2:
             migrate_from_format_2(checkpoint)
+        add_missing_settings(checkpoint)
         return checkpoint
 
     def load_weights(self, model: torch.nn.Module, source: str) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 import tyro
 
-from agents.training.checkpoints import Tensors
+from agents.training.checkpoints import Checkpoint, Tensors
 from edgegym.fingerprints import compute_fingerprint
 from edgegym.validation import check_count, check_positive
 
@@ -101,6 +101,10 @@ class RunConfig:
 
     def build_learner(self, device: torch.device) -> Learner:
         raise NotImplementedError
+
+    def load_initial_weights(self, initial: Checkpoint, model: torch.nn.Module) -> None:
+        """Copy the weights of the checkpoint that init names into a new learner's model."""
+        initial.load_weights(model, f"init={self.init!r}")
 
     def fill_unset(self, values: dict[str, Any]) -> Self:
         """Return a copy that takes from values those automatic_fields that are None."""

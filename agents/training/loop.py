@@ -25,6 +25,8 @@ from agents.training.devices import fork_rng, seed_torch, select_device
 from agents.training.run_directory import SELECTION_METRIC, RunDirectory
 
 CUDA_STEPS_PER_SYNC = 20
+# The settings that define a network's inputs, which a run takes from init.
+INPUT_SETTINGS = ("feature_version", "candidate_columns")
 
 
 def train(config: RunConfig) -> Path:
@@ -47,14 +49,14 @@ def train(config: RunConfig) -> Path:
                 config = config.fill_unset(stored.config)
         elif config.init is not None:
             initial = Checkpoint.read(get_checkpoint_path(config.init))
-            config = config.fill_unset({"feature_version": initial.config.get("feature_version")})
+            config = config.fill_unset({name: initial.config.get(name) for name in INPUT_SETTINGS})
         config = config.resolve_defaults(device)
         hyperparameters = config.get_hyperparameters()
         seed_torch(device, config.seed)
         try:
             learner = config.build_learner(device)
             if initial is not None:
-                initial.load_weights(learner.model, f"init={config.init!r}")
+                config.load_initial_weights(initial, learner.model)
             with run.acquire_lock(config.get_kind(), hyperparameters, config.resume) as last:
                 loop = _TrainingLoop(config, hyperparameters, learner, device, run)
                 if last is not None:

@@ -55,6 +55,16 @@ def migrate_from_format_2(checkpoint: _Checkpoint) -> None:
         config |= {"objective_class": "UtilizationObjective", "objective_fields": fields}
 
 
+def add_missing_settings(checkpoint: _Checkpoint) -> None:
+    """Update a Checkpoint in place with the values that it was trained with, in any format."""
+    config = checkpoint.config
+    if "shapes" in config:
+        shape = config["shapes"].get("candidates")
+        config.setdefault("candidate_columns", shape[-1] if shape else None)
+    if checkpoint.kind == "online":
+        config.setdefault("generator_version", 1)
+
+
 def _split_station_records(state: dict[str, torch.Tensor]) -> None:
     """Format 1 stored raw bytes: a client was a record of 8 int64 and then 6 float64 fields."""
     dtypes = {"logs": torch.float64, "observations": torch.float32, "masks": torch.int8}

@@ -24,6 +24,8 @@ class OnlineCandidateField(IntEnum):
     BUSY_TIME = 25  #: slots until its last user leaves; 0 unless durations are observed
     EXTENSION_COST = 26  #: the cost of the slots that the user adds to that; likewise
     EXTENSION_LEAD = 27  #: the same, minus the least such cost of the other servers
+    NET_VALUE = 28  #: gain per slot over the cloud, with the distance, rejection and migration cost
+    NET_VALUE_ALONE = 29  #: the same, minus the server's cost if it is idle
 
 
 class OnlineContextField(IntEnum):

@@ -15,8 +15,9 @@ from eua_gym.core.instance import RADIUS_COLUMN
 from eua_gym.core.server_table import write_user_row
 from eua_gym.online import history, movement, scoring
 from eua_gym.online.features import OnlineCandidateField, OnlineContextField
-from eua_gym.online.objective import compute_decision_value
+from eua_gym.online.objective import compute_decision_value, compute_slot_value
 from eua_gym.online.state import OnlineData, OnlineSettings, OnlineState
+from eua_gym.online.trace_costs import get_trace_objective
 
 # The mean duration starts as if PRIOR_SESSION_COUNT users had stayed for PRIOR_DURATION slots.
 PRIOR_DURATION = 30.0
@@ -117,6 +118,23 @@ def _get_value_unit(data: OnlineData, settings: OnlineSettings, index: int) -> f
     """Return the positive amount against which costs are observed."""
     user_value = settings.objective.user_value
     return user_value if user_value > 0 else data.mean_server_cost[index]
+
+
+@inline
+def _estimate_remaining_slots(
+    data: OnlineData,
+    state: OnlineState,
+    settings: OnlineSettings,
+    env: int,
+    index: int,
+    mean_duration: float,
+) -> float:
+    """Return the expected number of slots until the current user departs."""
+    if settings.observe_duration:
+        return 1.0 * _get_remaining_slots(data, state, env, index)
+    if data.has_horizon[index]:
+        return min(mean_duration, 1.0 * (data.n_slots[index] - state.slot[env]))
+    return mean_duration
 
 
 @inline
@@ -245,7 +263,8 @@ def _write_context(
         data.demands[index, user], state.inverse_references[env, candidates.MEDIUM]
     )
     is_arrival = data.arrivals[index, user] == slot
-    assignment_cost = abs(compute_decision_value(settings.objective, is_arrival, True))
+    objective = get_trace_objective(data, settings, index)
+    assignment_cost = abs(compute_decision_value(objective, is_arrival, True))
     cost_scale = MIGRATION_COST_SCALE * _get_value_unit(data, settings, index)
     utilization = scoring.compute_current_utilization(data, state, env, index)
     window = history.RECENCY_WINDOW * (1 - history.RECENCY_DECAY ** (slot + 1.0))
@@ -286,6 +305,12 @@ def observe_candidates(
     mean_duration = _estimate_mean_duration(state, env)
     candidates.clear_rows(rows, state.candidate_count[env])
     state.candidate_count[env] = count
+    objective = get_trace_objective(data, settings, index)
+    value_unit = _get_value_unit(data, settings, index)
+    remaining_slots = _estimate_remaining_slots(data, state, settings, env, index, mean_duration)
+    is_arrival = data.arrivals[index, user] == state.slot[env]
+    cloud_value = compute_decision_value(objective, is_arrival, False)
+    decision_gain = compute_decision_value(objective, is_arrival, True) - cloud_value
     active_count = 0
     for position in range(count):
         row = rows[position]
@@ -305,11 +330,9 @@ def observe_candidates(
             state.inverse_references[env],
         )
         cost = data.server_costs[index, server]
+        activation_cost = 0.0 if is_active else cost
         candidates.write_cost_features(
-            row,
-            0.0 if is_active else cost,
-            settings.objective.distance_cost * distance,
-            _get_value_unit(data, settings, index),
+            row, activation_cost, objective.distance_cost * distance, value_unit
         )
         dwell_time = movement.compute_dwell_time(
             data.servers[index, server],
@@ -320,6 +343,13 @@ def observe_candidates(
         row[CandidateField.SERVER_SIZE] = data.server_sizes[index, server]
         row[OnlineCandidateField.DWELL_TIME] = saturate(dwell_time, DWELL_SCALE)
         row[OnlineCandidateField.RELATIVE_COST] = saturate(cost, data.mean_server_cost[index])
+        served_slots = max(min(remaining_slots, dwell_time), 1.0)
+        slot_value = compute_slot_value(objective, objective.user_value, 0.0, distance)
+        net_value = slot_value + decision_gain / served_slots
+        row[OnlineCandidateField.NET_VALUE] = saturate(net_value, value_unit)
+        row[OnlineCandidateField.NET_VALUE_ALONE] = saturate(
+            net_value - activation_cost, value_unit
+        )
         _write_history_features(data, state, env, index, row, server, large_count, mean_duration)
         if settings.observe_duration:
             _write_duration_features(data, state, env, index, row, server, mean_duration)

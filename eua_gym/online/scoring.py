@@ -12,6 +12,7 @@ from eua_gym.online.objective import (
     compute_utilization_reward,
 )
 from eua_gym.online.state import InfoField, OnlineData, OnlineSettings, OnlineState
+from eua_gym.online.trace_costs import get_trace_objective
 
 
 @inline
@@ -42,7 +43,7 @@ def _compute_marginal_utilization(
 def _record_server_rewards(
     data: OnlineData, state: OnlineState, settings: OnlineSettings, env: int, index: int
 ) -> None:
-    objective = settings.objective
+    objective = get_trace_objective(data, settings, index)
     for server in range(data.n_servers[index]):
         if state.user_counts[env, server] == 0:
             continue
@@ -80,7 +81,7 @@ def score_slot(
     data: OnlineData, state: OnlineState, settings: OnlineSettings, env: int, index: int
 ) -> None:
     """Add the current slot, whose decisions are made, to the score and the metrics."""
-    objective = settings.objective
+    objective = get_trace_objective(data, settings, index)
     value = compute_slot_value(
         objective, state.served_value[env], state.active_cost[env], state.served_distance[env]
     )
@@ -104,7 +105,7 @@ def score_decision(
     server: int,
 ) -> None:
     """Add the current user's assignment to a server or CLOUD to the score and the metrics."""
-    objective = settings.objective
+    objective = get_trace_objective(data, settings, index)
     user = state.current_user[env]
     is_arrival = data.arrivals[index, user] == state.slot[env]
     is_served = server != rules.CLOUD

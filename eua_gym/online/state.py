@@ -64,6 +64,9 @@ class OnlineData(NamedTuple):
     user_values: Annotated[Array, "float64[problems, users]"]
     server_costs: Annotated[Array, "float64[problems, servers]"]
     mean_server_cost: Annotated[Array, "float64[problems]"]  # Positive.
+    migration_cost: Annotated[Array, "float64[problems]"]  # This and the next two are TraceCosts.
+    distance_cost: Annotated[Array, "float64[problems]"]
+    rejection_cost: Annotated[Array, "float64[problems]"]
 
 
 class OnlineState(NamedTuple):

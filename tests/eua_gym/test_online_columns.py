@@ -94,6 +94,9 @@ USER_COUNTS = saturate_each([2, 1, 0, 0], 4)
 DWELL_TIMES = saturate_each([(100 + 50) / 10, (80 - 60) / 10, 60 / 10, 0], 8)
 # The user stays for 7 more slots, and the servers are busy for 6, 3 and 0.
 EXTENSION_COSTS = saturate_each([2 * (7 - 6), 3 * (7 - 3), 6 * 7, 0], 4 * MEAN_DURATION / 2)
+# The user's value, less the distance cost and the migration cost per slot on the server. That is
+# the 7 slots of its stay on AHEAD, and the dwell times on the others.
+NET_VALUES = [1.25 - 0.5 - 2 / 7, 1.25 - 0.6 - 2 / 2, 1.25 - 0.8 - 2 / 6, 0]
 
 
 def compute_leads(values):
@@ -142,6 +145,8 @@ EXPECTED_CANDIDATES = {
     "BUSY_TIME": saturate_each([10 - 4, 7 - 4, 0, 0], MEAN_DURATION / 2),
     "EXTENSION_COST": EXTENSION_COSTS,
     "EXTENSION_LEAD": compute_leads(EXTENSION_COSTS),
+    "NET_VALUE": saturate_each(NET_VALUES, 1.25),
+    "NET_VALUE_ALONE": saturate_each(np.subtract(NET_VALUES, [0, 0, 6, 0]), 1.25),
 }
 EXPECTED_CONTEXT = {
     "TIME_LEFT": saturate(12 - 4, MEAN_DURATION / 2),
@@ -226,6 +231,18 @@ def test_columns_of_a_static_arrival_without_other_servers_or_horizon():
     assert row[OnlineCandidateField.OTHER_ROOM] == -0.5
     for name in ("USER_COUNT_LEAD", "DWELL_LEAD", "EXTENSION_LEAD"):
         assert row[OnlineCandidateField[name]] == 0
+
+
+@pytest.mark.parametrize(("n_slots", "expected_slots"), [(12, 12), (40, 30), (None, 30)])
+def test_net_value_spreads_the_rejection_cost_over_the_expected_stay(n_slots, expected_slots):
+    trace = Trace(TRACE.users, SERVERS, TRACE.arrivals, TRACE.durations, n_slots=n_slots)
+    _, observation, _ = play_decisions(
+        [], trace, observation="candidates", rejection_cost=9, **COSTS
+    )
+    row = observation["candidates"][0]
+    net_value = 1.25 - 0.01 * 50 + 9 / expected_slots
+    assert row[OnlineCandidateField.NET_VALUE] == pytest.approx(saturate(net_value, 1.25))
+    assert row[OnlineCandidateField.NET_VALUE_ALONE] == pytest.approx(saturate(net_value - 2, 1.25))
 
 
 @pytest.mark.parametrize("observe_duration", [False, True])

@@ -352,7 +352,9 @@ def list_reward_recorders():
 def list_network_recorders():
     recorders = {}
     for env_id in ONLINE_IDS:
-        record = partial(record_rewards, "online", env_id, ACTION_EPISODE_COUNT, **SMALL_TRACE)
+        # The weights that the release shipped as `online`.
+        weights = str(RELEASE_FIXTURES / "online.safetensors")
+        record = partial(record_rewards, weights, env_id, ACTION_EPISODE_COUNT, **SMALL_TRACE)
         recorders[f"online, {env_id}, default costs"] = record
         recorders[f"online, {env_id}, options"] = partial(record, **LINEAR_COSTS)
     mlp_options = {"n_users": 100, "objective": LINEAR_OBJECTIVE}
