@@ -86,7 +86,8 @@ def _allocate_by_function(
     deadline: float | None,
 ) -> np.ndarray:
     """Return the (n_users,) allocation, with one call of function per feasible pair."""
-    indptr, server_indices = copy.deepcopy(instance.coverage)  # function can write to the original.
+    # A copy has its own coverage, which function cannot overwrite.
+    indptr, server_indices = copy.copy(instance).coverage
     demands = instance.demands
     capacities = instance.capacities
     load = np.zeros(capacities.shape)

@@ -1,5 +1,7 @@
 """The genetic algorithm of the DSAM paper's section V-C."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +9,7 @@ import numpy as np
 from agents.seeds import make_rng_from_data
 from agents.solvers.objective_option import ObjectiveSolver
 from edgegym.jit import inline, jit
+from edgegym.progress import show_progress
 from edgegym.rng import random_int, random_uniform
 from edgegym.validation import check_count, check_number
 from eua_gym.core import rules
@@ -16,6 +19,7 @@ from eua_gym.core.objectives import (
     CompiledObjective,
     Objective,
     ObjectiveTerms,
+    call_scalar_function,
     evaluate_terms,
 )
 
@@ -39,13 +43,13 @@ class EvolutionSettings(NamedTuple):
 
 
 @inline
-def _sample_gene(coverage: Coverage, user: int, uniform_sample: float) -> int:
-    """Return a random server that covers the user, or CLOUD if none does."""
-    first_pair = coverage.indptr[user]
-    pair_count = coverage.indptr[user + 1] - first_pair
+def _sample_gene(alleles: Coverage, user: int, uniform_sample: float) -> int:
+    """Return a random one of the user's alleles, or CLOUD if it has none."""
+    first_pair = alleles.indptr[user]
+    pair_count = alleles.indptr[user + 1] - first_pair
     if pair_count == 0:
         return rules.CLOUD
-    return coverage.server_indices[first_pair + int(uniform_sample * pair_count)]
+    return alleles.server_indices[first_pair + int(uniform_sample * pair_count)]
 
 
 @inline
@@ -72,7 +76,7 @@ def _breed_child(
     child: np.ndarray,
     genes: np.ndarray,
     cumulative_fitness: np.ndarray,
-    coverage: Coverage,
+    alleles: Coverage,
     crossover_rate: float,
     mutation_rate: float,
     key: int,
@@ -95,7 +99,7 @@ def _breed_child(
     if random_uniform(key, child_counter, MUTATION_DRAW) < mutation_rate:
         user = random_int(key, child_counter, MUTATED_USER_DRAW, n_users)
         uniform_sample = random_uniform(key, child_counter, MUTATED_GENE_DRAW)
-        child[user] = _sample_gene(coverage, user, uniform_sample)
+        child[user] = _sample_gene(alleles, user, uniform_sample)
 
 
 @jit
@@ -116,50 +120,94 @@ def _compute_fitness(
     return fitness
 
 
+def _call_fitness_function(
+    genes: np.ndarray,
+    function: Objective,
+    instance: Instance,
+    demands: np.ndarray,
+    capacities: np.ndarray,
+) -> np.ndarray:
+    """Return _compute_fitness for a plain function, less its minimum.
+
+    Roulette selection would otherwise depend on the function's constant term.
+    """
+    allocations = (rules.apply_actions(demands, capacities, row)[0] for row in genes)
+    values = np.array([call_scalar_function(function, instance, row) for row in allocations])
+    return values - values.min()
+
+
 @jit
+def _sample_population(key: int, population: int, alleles: Coverage) -> np.ndarray:
+    """Return random genes (population, n_users)."""
+    genes = np.empty((population, len(alleles.indptr) - 1), np.int64)
+    for individual in range(population):
+        for user in range(genes.shape[1]):
+            uniform_sample = random_uniform(key + 1, individual, user)
+            genes[individual, user] = _sample_gene(alleles, user, uniform_sample)
+    return genes
+
+
+@jit
+def _breed_generation(
+    key: int,
+    settings: EvolutionSettings,
+    generation: int,
+    genes: np.ndarray,
+    fitness: np.ndarray,
+    alleles: Coverage,
+    children: np.ndarray,
+) -> None:
+    """Fill children (population, n_users) from genes of that shape and fitness (population,)."""
+    _copy_genes(genes[fitness.argmax()], children[0])  # The fittest survives unchanged.
+    # Roulette selection requires nonnegative fitness.
+    cumulative_fitness = (fitness - min(fitness.min(), 0.0)).cumsum()
+    progress = generation / settings.generations
+    for individual in range(1, settings.population):
+        _breed_child(
+            children[individual],
+            genes,
+            cumulative_fitness,
+            alleles,
+            crossover_rate=_compute_rate(settings.initial_crossover_rate, progress),
+            mutation_rate=_compute_rate(settings.initial_mutation_rate, progress),
+            key=key,
+            child_counter=generation * settings.population + individual,
+        )
+
+
 def _evolve_population(
     key: int,
     settings: EvolutionSettings,
-    terms: ObjectiveTerms,
-    users: np.ndarray,
-    servers: np.ndarray,
-    coverage: Coverage,
+    alleles: Coverage,
+    compute_fitness: Callable[[np.ndarray], np.ndarray],
 ) -> np.ndarray:
-    """Return the (n_users,) genes of the last generation's fittest individual."""
-    genes = np.empty((settings.population, len(users)), np.int64)
-    for individual in range(settings.population):
-        for user in range(len(users)):
-            uniform_sample = random_uniform(key + 1, individual, user)
-            genes[individual, user] = _sample_gene(coverage, user, uniform_sample)
-    fitness = _compute_fitness(genes, terms, users, servers)
+    """Return the (n_users,) genes of the last generation's fittest individual.
 
+    alleles lists the values of each user's gene.
+    """
+    genes = _sample_population(key, settings.population, alleles)
     children = np.empty_like(genes)
-    for generation in range(settings.generations):
-        _copy_genes(genes[fitness.argmax()], children[0])  # The fittest survives unchanged.
-        fitness -= min(fitness.min(), 0.0)  # Roulette selection requires nonnegative fitness.
-        cumulative_fitness = fitness.cumsum()
-        progress = generation / settings.generations
-        for individual in range(1, settings.population):
-            _breed_child(
-                children[individual],
-                genes,
-                cumulative_fitness,
-                coverage,
-                crossover_rate=_compute_rate(settings.initial_crossover_rate, progress),
-                mutation_rate=_compute_rate(settings.initial_mutation_rate, progress),
-                key=key,
-                child_counter=generation * settings.population + individual,
-            )
-        genes, children = children, genes
-        fitness = _compute_fitness(genes, terms, users, servers)
-    return genes[fitness.argmax()]
+    with show_progress("ga") as report_progress:
+        for generation in range(settings.generations):
+            fitness = compute_fitness(genes)
+            _breed_generation(key, settings, generation, genes, fitness, alleles, children)
+            genes, children = children, genes
+            report_progress(generation / settings.generations)
+    return genes[compute_fitness(genes).argmax()]
+
+
+def _add_cloud_alleles(coverage: Coverage) -> Coverage:
+    """Return a copy of coverage that lists CLOUD before each user's servers."""
+    indptr = coverage.indptr + np.arange(len(coverage.indptr))
+    return Coverage(indptr, np.insert(coverage.server_indices, coverage.indptr[:-1], rules.CLOUD))
 
 
 class GeneticAgent(ObjectiveSolver):
     """A gene is a covering server. Crossover and mutation rates rise linearly to 1.
 
     Args:
-        objective: A LinearObjective. The default is the env's objective, or the paper's R.
+        objective: A LinearObjective, or any function (instance, allocation) -> float, under which
+            a gene may also be the cloud. The default is the env's objective, or the paper's R.
         utilization_weight: The weight in R. The default is the env's, or 0.5.
         population: The number of individuals.
         generations: The number of generations.
@@ -169,7 +217,8 @@ class GeneticAgent(ObjectiveSolver):
     """
 
     name = "ga"
-    objective: CompiledObjective
+    accepts_functions = True
+    objective: Objective
     MAX_GENES = 100_000_000
 
     def __init__(
@@ -208,9 +257,25 @@ class GeneticAgent(ObjectiveSolver):
         gene_count = self.settings.population * instance.n_users
         check_count("population × users", gene_count, 1, self.MAX_GENES)
         key = int(make_rng_from_data(self.seed, instance.users).integers(2**62))
-        terms = self.objective.get_terms(instance)
-        genes = _evolve_population(
-            key, self.settings, terms, instance.users, instance.servers, instance.coverage
-        )
-        allocation, _, _ = rules.apply_actions(instance.demands, instance.capacities, genes)
+        demands = instance.demands
+        capacities = instance.capacities
+        if isinstance(self.objective, CompiledObjective):
+            alleles = instance.coverage
+            compute_fitness = partial(
+                _compute_fitness,
+                terms=self.objective.get_terms(instance),
+                users=instance.users,
+                servers=instance.servers,
+            )
+        else:
+            alleles = _add_cloud_alleles(instance.coverage)
+            compute_fitness = partial(
+                _call_fitness_function,
+                function=self.objective,
+                instance=instance,
+                demands=demands,
+                capacities=capacities,
+            )
+        genes = _evolve_population(key, self.settings, alleles, compute_fitness)
+        allocation, _, _ = rules.apply_actions(demands, capacities, genes)
         return allocation

@@ -3,18 +3,21 @@
 import os
 import time
 from collections.abc import Mapping
+from functools import partial
 from typing import Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from agents.heuristics.static import run_all_heuristics
+from agents.marginal_gain.static import allocate_by_marginal_gain
 from agents.planning.problem import build_problem
 from agents.planning.ranking import rank_allocation
 from agents.planning.steps import StepBudget
 from agents.protocols import Agent, Optimizer
 from agents.registry import load
 from agents.seeds import make_rng_from_data
+from agents.solvers.function_annealing import FUNCTION_BUDGET, anneal_function
 from agents.solvers.objective_option import ObjectiveSolver
 from agents.solvers.schedules import AnnealingObjective, LinearCoefficients, Schedule, run_annealing
 from edgegym.validation import check_count, check_positive
@@ -24,6 +27,7 @@ from eua_gym.core.objectives import (
     CompiledObjective,
     Objective,
     UtilizationObjective,
+    call_scalar_function,
     compute_active_mask,
     compute_pair_values,
     evaluate_allocations,
@@ -143,7 +147,7 @@ class CompiledSearchObjective:
         return np.where(np.isin(allocation, kept_servers), allocation, CLOUD)
 
 
-def _get_start_weight(objective: CompiledObjective | None) -> float:
+def _get_start_weight(objective: Objective | None) -> float:
     """Return the utilization weight at which the start agent best approximates the objective."""
     if objective is None:
         return LEXICOGRAPHIC_START_WEIGHT
@@ -158,15 +162,18 @@ class SimulatedAnnealingAgent(ObjectiveSolver):
     Args:
         start: An agent, or anything that agents.load takes.
         steps: The number of attempted moves, which makes the result repeatable. The default is
-            1,200 per user, from 10⁵ to 4 × 10⁷.
+            1,200 per user, from 10⁵ to 4 × 10⁷. A plain function is called once per move, and its
+            default is 60 per user, from 8,000 to 200,000.
         seconds: A time budget instead of steps. It includes the time of `start`.
         objective: "reward" for the paper's R; "lexicographic" for the most users, then the least
-            rent; or a LinearObjective. The default is the env's objective, or R without an env.
+            rent; a LinearObjective; or any function (instance, allocation) -> float. The default
+            is the env's objective, or R without an env.
         utilization_weight: The weight in R. The default is the env's, or 0.5.
         seed: Seeds the moves.
     """
 
     name = "search"
+    accepts_functions = True
 
     def __init__(
         self,
@@ -202,8 +209,15 @@ class SimulatedAnnealingAgent(ObjectiveSolver):
         deadline = self._compute_deadline()
         start_allocation = _validate_allocation(instance, self._adapt_start().allocate(instance))
         rng = make_rng_from_data(self.seed, instance.users)
-        objective = self._bind_objective(instance, rng)
         starts = {"start": start_allocation} | run_all_heuristics(instance)
+        if (function := self._get_function()) is not None:
+            candidates = [
+                *starts.values(),
+                *self._list_function_starts(function, instance, deadline),
+            ]
+            best = max(candidates, key=partial(call_scalar_function, function, instance))
+            return self._search_function(function, instance, best, rng, deadline)
+        objective = self._bind_objective(instance, rng)
         candidates = [*starts.values(), *objective.list_extra_starts(starts)]
         best = max(candidates, key=objective.evaluate)
         return self._search_from(instance, best, objective, rng, deadline)
@@ -218,6 +232,8 @@ class SimulatedAnnealingAgent(ObjectiveSolver):
         deadline = self._compute_deadline()
         start_allocation = _validate_allocation(instance, allocation)
         rng = make_rng_from_data(self.seed, instance.users)
+        if (function := self._get_function()) is not None:
+            return self._search_function(function, instance, start_allocation, rng, deadline)
         objective = self._bind_objective(instance, rng)
         return self._search_from(instance, start_allocation, objective, rng, deadline)
 
@@ -230,10 +246,46 @@ class SimulatedAnnealingAgent(ObjectiveSolver):
     def _compute_deadline(self) -> float | None:
         return None if self.seconds is None else time.perf_counter() + self.seconds
 
+    def _get_function(self) -> Objective | None:
+        """Return the objective if it is a plain function, which no kernel can evaluate."""
+        return None if isinstance(self.objective, CompiledObjective) else self.objective
+
+    def _list_function_starts(
+        self, function: Objective, instance: Instance, deadline: float | None
+    ) -> list[np.ndarray]:
+        """Return the (n_users,) allocations of cloud and, in both orders, of marginal-gain.
+
+        The latter calls function once per covering pair, so it is omitted if there are too many.
+        """
+        starts = [np.full(instance.n_users, CLOUD)]
+        if len(instance.coverage.server_indices) <= max(self.steps or 0, FUNCTION_BUDGET.max_steps):
+            starts += [
+                allocate_by_marginal_gain(
+                    function, instance, is_ascending=is_ascending, deadline=deadline
+                )
+                for is_ascending in (True, False)
+            ]
+        return starts
+
+    def _search_function(
+        self,
+        function: Objective,
+        instance: Instance,
+        allocation: np.ndarray,
+        rng: np.random.Generator,
+        deadline: float | None,
+    ) -> np.ndarray:
+        steps = (
+            FUNCTION_BUDGET.compute_steps(instance.n_users) if self.steps is None else self.steps
+        )
+        return anneal_function(
+            function, instance, allocation, rng=rng, steps=steps, deadline=deadline
+        )
+
     def _bind_objective(self, instance: Instance, rng: np.random.Generator) -> SearchObjective:
-        if self.objective is None:
-            return LexicographicSearchObjective(instance)
-        return CompiledSearchObjective(instance, self.objective, rng)
+        if isinstance(self.objective, CompiledObjective):
+            return CompiledSearchObjective(instance, self.objective, rng)
+        return LexicographicSearchObjective(instance)
 
     def _search_from(
         self,

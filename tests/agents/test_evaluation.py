@@ -270,8 +270,8 @@ def test_custom_generator_objective_metric_and_id(tmp_path):
     assert r"meters \& more" in results.to_latex() and "reward \\%" not in results.to_latex()
     results.plot(tmp_path / "figure.pdf")
     assert (tmp_path / "figure.pdf").read_bytes().startswith(b"%PDF")
-    with pytest.raises(ValueError, match="search cannot optimize the function"):
-        agents.evaluate(["search"], objective=lambda instance, allocation: 0.0)
+    with pytest.raises(ValueError, match="optimal cannot optimize the function"):
+        agents.evaluate(["optimal"], objective=lambda instance, allocation: 0.0)
 
 
 def test_interval_covers_the_training_seeds():
