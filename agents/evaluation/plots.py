@@ -1,14 +1,16 @@
 """Draws the means and confidence intervals of an evaluation. Every label is literal text."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from edgegym.files import save_figure
 from edgegym.rendering import create_figure, disable_markup
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+    from matplotlib.axes import Axes
 
 # Sizes in inches.
 FIGURE_WIDTH = 7
@@ -20,8 +22,16 @@ CAP_SIZE = 3  # Points.
 GRID_OPACITY = 0.3
 
 
-def plot_agents(means: pd.Series, half_widths: pd.Series, metric_label: str) -> Figure:
-    """Return a figure with one horizontal error bar per agent.
+def save_axes(axes: Axes, path: str | Path | None) -> None:
+    """Write the figure of axes, unless path is None."""
+    if path is not None:
+        figure = axes.get_figure(root=True)
+        assert figure is not None
+        save_figure(figure, path)
+
+
+def plot_agents(means: pd.Series, half_widths: pd.Series, metric_label: str) -> Axes:
+    """Return new axes with one horizontal error bar per agent.
 
     Args:
         means: (n_agents,) indexed by agent.
@@ -38,13 +48,13 @@ def plot_agents(means: pd.Series, half_widths: pd.Series, metric_label: str) -> 
     axes.set_xlabel(metric_label)
     disable_markup([axes.xaxis.label, *axes.get_yticklabels()])
     axes.grid(alpha=GRID_OPACITY)
-    return figure
+    return axes
 
 
 def plot_sweep(
     means: pd.Series, half_widths: pd.Series, settings: Sequence[str], metric_label: str
-) -> Figure:
-    """Return a figure with one line along settings[0] for each agent and other setting.
+) -> Axes:
+    """Return new axes with one line along settings[0] for each agent and other setting.
 
     Args:
         means: (n_rows,) indexed by each of settings and by agent.
@@ -82,4 +92,4 @@ def plot_sweep(
     axes.set_ylabel(metric_label)
     disable_markup([axes.xaxis.label, axes.yaxis.label, *legend.get_texts()])
     axes.grid(alpha=GRID_OPACITY)
-    return figure
+    return axes

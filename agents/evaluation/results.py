@@ -1,20 +1,29 @@
 """The results of an evaluation: means with confidence intervals, paired tests, tables, plots."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from agents.evaluation.exports import format_latex, save_frame
-from agents.evaluation.plots import plot_agents, plot_sweep
+from agents.evaluation.marks import BOUND_NOTE, Mark, compute_marks, resolve_directions
+from agents.evaluation.plots import plot_agents, plot_sweep, save_axes
 from agents.evaluation.statistics import Estimate, estimate_mean, format_interval, format_share
-from edgegym.files import save_figure, write_atomically
+from edgegym.files import write_atomically
+from edgegym.validation import check_count
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 FRACTIONS = ("allocated", "servers_used", "utilization", "reward")
 DEFAULT_SHOWN_METRICS = ("reward", "allocated", "servers_used", "utilization")
 SEED_COLUMN = "training_seed"
+PERCENT_DIGITS = 2
+NUMBER_DIGITS = 3
+MAX_DIGITS = 17
 
 # The columns of rows that identify an episode, and the metrics that table() formats specially.
 _KEY_COLUMNS = ("agent", "instance", SEED_COLUMN)
@@ -78,7 +87,7 @@ class Results:
         columns = {"instances": instance_counts}
         if SEED_COLUMN in self.rows:
             columns["training_seeds"] = groups[SEED_COLUMN].nunique()
-        for metric in self.rows.columns.drop([*self.settings, *_KEY_COLUMNS], errors="ignore"):
+        for metric in self._list_metrics():
             estimates = [_estimate_metric(rows, metric) for _, rows in groups]
             columns[metric] = [estimate.mean for estimate in estimates]
             columns[f"{metric}_ci"] = [estimate.half_width for estimate in estimates]
@@ -94,8 +103,7 @@ class Results:
             against: An agent's label, to keep only its pairs, with it as the baseline.
         """
         self._check_column_names()
-        if against is not None and against not in set(self.rows["agent"]):
-            raise ValueError(f"{against!r} is not among the evaluated agents")
+        self._check_agents([] if against is None else [against])
         metric = self._resolve_metric(metric)
         records = []
         for setting, rows in self._group_by_setting():
@@ -119,12 +127,8 @@ class Results:
         summary = self.summary()
         table = summary.filter(_COUNT_COLUMNS).copy()
         for metric in summary.columns:
-            if metric not in self.shown_metrics:
-                continue
-            if metric in self.fractions:
-                table[f"{metric} %"] = _format_intervals(summary, metric, scale=100, digits=2)
-            else:
-                table[metric] = _format_intervals(summary, metric, scale=1, digits=3)
+            if metric in self.shown_metrics:
+                table[self._get_title(metric)] = self._format_intervals(summary, metric)
         if "illegal_actions" in summary:
             table["illegal_actions"] = summary["illegal_actions"].fillna(0).map("{:.3g}".format)
         table["ms each"] = summary["seconds"].map(_format_milliseconds)
@@ -139,9 +143,60 @@ class Results:
         scope = " over instances and training seeds" if SEED_COLUMN in self.rows else ""
         return f"{self.table().to_string(index=False)}\n(means ± 95% confidence intervals{scope})"
 
-    def to_latex(self) -> str:
-        """Return table() as a booktabs tabular."""
-        return format_latex(self.table())
+    def to_latex(
+        self,
+        columns: Sequence[str] | Mapping[str, str] | None = None,
+        *,
+        better: Mapping[str, str | None] | None = None,
+        against: str | None = None,
+        references: Sequence[str] = (),
+        marks: bool = True,
+        digits: int | None = None,
+    ) -> str:
+        """Return a booktabs tabular. In each setting, the best mean of each metric is bold.
+
+        A dagger marks a best mean that is significantly better than that of every other agent:
+        compare's p_bonferroni is below 0.05. A bound does not compete, and is never marked.
+
+        Args:
+            columns: The metrics and other columns of table() to show after the settings and the
+                agent, as a list, or as a dict from each to its title. The default is table().
+            better: "higher" or "lower" for each of your metrics, which have no marks otherwise.
+                It also overrides a built-in metric's direction; None removes its marks.
+            against: An agent's label. The daggers then mark every mean that is significantly
+                better than that agent's.
+            references: The labels of further agents to treat as bounds, such as "hindsight".
+            marks: Whether to mark any result.
+            digits: The decimals of the metrics. The default is 2 in percent, else 3.
+        """
+        if digits is not None:
+            check_count("digits", digits, 0, MAX_DIGITS)
+        references = [references] if isinstance(references, str) else list(references)
+        self._check_agents(references if against is None else [against, *references])
+        summary = self.summary()
+        metrics = self._list_metrics()
+        directions = resolve_directions(metrics, better or {})
+        table = self.table()
+        titles = self._resolve_titles(columns, table)
+        bounds = [agent for agent, notes in self.notes.items() if BOUND_NOTE in notes]
+
+        cells = {}
+        cell_marks: dict[tuple[int, str], Mark] = {}
+        for name, title in titles.items():
+            if name not in metrics or (name in _DIAGNOSTIC_METRICS and name in table):
+                cells[title] = table[name].tolist()
+                continue
+            cells[title] = self._format_intervals(summary, name, digits)
+            if marks and name in directions:
+                row_marks = compute_marks(
+                    summary[name],
+                    self.compare(name),
+                    directions[name],
+                    against,
+                    bounds + references,
+                )
+                cell_marks |= {(row, title): mark for row, mark in enumerate(row_marks)}
+        return format_latex(pd.DataFrame(cells), cell_marks)
 
     def save(self, directory: str | Path) -> None:
         """Write instances.csv, summary.csv, tests.csv and table.tex.
@@ -155,11 +210,13 @@ class Results:
         save_frame(self.compare(), directory / "tests.csv")
         write_atomically(directory / "table.tex", self.to_latex())
 
-    def plot(self, path: str | Path, metric: str | None = None) -> None:
+    def plot(self, path: str | Path | None = None, metric: str | None = None) -> Axes:
         """Draw each agent's mean and 95% interval, along the first swept option if there is one.
 
+        It returns the axes. After changing them, call axes.figure.savefig.
+
         Args:
-            path: A .pdf, .png or .svg file.
+            path: A .pdf, .png or .svg file to write, or None.
             metric: A column of rows. The default is main_metric.
         """
         metric = self._resolve_metric(metric)
@@ -173,10 +230,56 @@ class Results:
             quantity = f"{metric} (%)"
         label = f"{quantity}, with 95% confidence intervals"
         if self.settings:
-            figure = plot_sweep(means, half_widths, self.settings, label)
+            axes = plot_sweep(means, half_widths, self.settings, label)
         else:
-            figure = plot_agents(means, half_widths, label)
-        save_figure(figure, path)
+            axes = plot_agents(means, half_widths, label)
+        save_axes(axes, path)
+        return axes
+
+    def _list_metrics(self) -> list[str]:
+        return list(self.rows.columns.drop([*self.settings, *_KEY_COLUMNS], errors="ignore"))
+
+    def _get_title(self, name: str) -> str:
+        return f"{name} %" if name in self.fractions else name
+
+    def _resolve_titles(
+        self, columns: Sequence[str] | Mapping[str, str] | None, table: pd.DataFrame
+    ) -> dict[str, str]:
+        """Return the title of each metric or other column to show, the rows' keys included."""
+        metrics = self._list_metrics()
+        metrics_by_title = {self._get_title(metric): metric for metric in metrics}
+        keys = [*self.settings, "agent"]
+        titles = {key: key for key in keys}
+        if columns is None:
+            columns = list(table.columns)
+        for column in [columns] if isinstance(columns, str) else columns:
+            name = metrics_by_title.get(column, column)
+            if name not in metrics and name not in table:
+                choices = dict.fromkeys(
+                    [*metrics, *table.columns.drop(list(metrics_by_title), errors="ignore")]
+                )
+                raise ValueError(f"columns must be among {', '.join(choices)}, got {column!r}")
+            titles[name] = (
+                columns[column] if isinstance(columns, Mapping) else self._get_title(name)
+            )
+        if len(set(titles.values())) < len(titles):
+            raise ValueError(f"the titles of columns must differ, got {list(titles.values())}")
+        return titles
+
+    def _format_intervals(
+        self, summary: pd.DataFrame, metric: str, digits: int | None = None
+    ) -> list[str]:
+        is_fraction = metric in self.fractions
+        if digits is None:
+            digits = PERCENT_DIGITS if is_fraction else NUMBER_DIGITS
+        scale = 100 if is_fraction else 1
+        intervals = scale * summary[[metric, f"{metric}_ci"]].to_numpy()
+        return [format_interval(mean, half_width, digits) for mean, half_width in intervals]
+
+    def _check_agents(self, labels: Iterable[str]) -> None:
+        for label in labels:
+            if label not in set(self.rows["agent"]):
+                raise ValueError(f"{label!r} is not among the evaluated agents")
 
     def _resolve_metric(self, metric: str | None) -> str:
         if metric is None:
@@ -237,11 +340,6 @@ def _estimate_difference(
     differences = agent_means - baseline_means
     seed_means = _compute_seed_means([rows, baseline_rows], metric)
     return int(differences.count()), estimate_mean(differences, seed_means)
-
-
-def _format_intervals(summary: pd.DataFrame, metric: str, scale: float, digits: int) -> list[str]:
-    intervals = scale * summary[[metric, f"{metric}_ci"]].to_numpy()
-    return [format_interval(mean, half_width, digits) for mean, half_width in intervals]
 
 
 def _format_milliseconds(seconds: float) -> str:

@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+from agents.run_log import LOG_FILENAME, SELECTION_METRIC
 from agents.shipped import BEST_CHECKPOINT_FILENAME, LAST_CHECKPOINT_FILENAME
 from agents.training import distributed
 from agents.training.checkpoints import Checkpoint
@@ -15,14 +16,10 @@ from edgegym.files import (
     PARTIAL_SUFFIX,
     check_output_directory,
     lock_directory,
-    save_figure,
     write_atomically,
 )
-from edgegym.rendering import create_figure
 from edgegym.tables import write_table
 
-SELECTION_METRIC = "validation/reward"
-LOG_FILENAME = "log.csv"
 EVENTS_FILENAME = "events.out.tfevents.edgegym"
 
 
@@ -135,16 +132,8 @@ def save_learning_curve(run: Path, references: dict[str, float] | None = None) -
         run: A run directory.
         references: Rewards to draw as horizontal lines, by label.
     """
-    history = Checkpoint.read(run / LAST_CHECKPOINT_FILENAME).history
-    figure = create_figure(7, 4)
-    axes = figure.subplots()
-    steps = [row["step"] for row in history]
-    rewards = [row[SELECTION_METRIC] for row in history]
-    axes.plot(steps, rewards, marker=".", label="validation")
-    for index, (name, level) in enumerate((references or {}).items()):
-        axes.axhline(level, color=f"C{index + 1}", linestyle="--", linewidth=1, label=name)
-    axes.set(xlabel="step", ylabel="reward")
-    axes.legend()
+    from agents.evaluation.curves import plot_learning_curves  # Training needs no pandas.
+
     image_path = run / "learning_curve.png"
-    save_figure(figure, image_path)
+    plot_learning_curves({"validation": run}, image_path, references=references)
     return image_path

@@ -69,14 +69,9 @@ def test_plot_keeps_the_values_of_any_swept_option(option, read_plot_texts):
     assert {"low", "high"} <= set(texts)
 
 
-def test_sweep_lines_show_each_agents_means_and_intervals(monkeypatch):
-    figures = []
-    monkeypatch.setattr(
-        "agents.evaluation.results.save_figure", lambda figure, path: figures.append(figure)
-    )
+def test_sweep_lines_show_each_agents_means_and_intervals():
     results = make_results(sweep={"n_users": [10, 40, 90]})
-    results.plot("unused.png")
-    (figure,) = figures
+    figure = results.plot().figure
     labels = [text.get_text() for text in figure.legends[0].get_texts()]
     assert labels == ["first", "second"]
     for agent, (line, _, (bars,)) in zip(labels, figure.axes[0].containers, strict=True):
