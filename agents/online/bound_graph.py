@@ -1,0 +1,183 @@
+"""A trace as a graph over time, in which a user's decisions are a path.
+
+A period is a range of slots in which no user arrives, moves or departs. A node is a user in a
+period, a pair is a node and a server that can hold it, and a cell is a server in a period.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from eua_gym import Trace
+from eua_gym.core import rules
+from eua_gym.core.coverage import Coverage, find_coverage
+from eua_gym.core.instance import CAPACITY_OFFSET, DEMAND_OFFSET
+from eua_gym.online.objective import OnlineObjective, compute_decision_value, compute_slot_value
+
+# The nodes and pairs that are in memory at once, unless one period has more.
+MAX_WINDOW_SIZE = 2_000_000
+PERIOD_OVERHEAD = 50  # The memory of an empty period, in pairs.
+NO_SUCCESSOR = -1
+
+
+class Period(NamedTuple):
+    first_slot: int
+    slot_count: int
+    users: np.ndarray  # (n_present,) ascending rows of the trace
+    positions: np.ndarray  # (n_present, 2)
+    coverage: Coverage
+
+
+class BoundGraph(NamedTuple):
+    """Consecutive periods. Nodes and pairs are in the order of time, and values are per slot."""
+
+    node_indptr: np.ndarray  # (n_nodes + 1,) each node's range of pairs
+    node_demands: np.ndarray  # (n_nodes, R)
+    node_slot_counts: np.ndarray  # (n_nodes,)
+    next_nodes: np.ndarray  # (n_nodes,) the same user in the next period, or NO_SUCCESSOR
+    is_first: np.ndarray  # (n_nodes,) whether the user's path starts here
+    is_newly_covered: np.ndarray  # (n_nodes,) whether a user in the cloud gets a decision
+    serve_values: np.ndarray  # (n_nodes,) the value of a decision for a server
+    cloud_values: np.ndarray  # (n_nodes,) the value of a decision for the cloud
+    pair_values: np.ndarray  # (n_pairs,)
+    pair_cells: np.ndarray  # (n_pairs,)
+    next_pairs: np.ndarray  # (n_pairs,) the same user and server, or NO_SUCCESSOR
+    cell_indptr: np.ndarray  # (n_cells + 1,) each cell's range of cell_pairs
+    cell_pairs: np.ndarray  # (n_pairs,)
+    cell_costs: np.ndarray  # (n_cells,) of being active
+    cell_capacities: np.ndarray  # (n_cells, R) with the rules' tolerance
+    cell_slot_counts: np.ndarray  # (n_cells,)
+
+
+def _iterate_periods(trace: Trace) -> Iterator[Period]:
+    """Yield each period that has a user."""
+    departures = trace.arrivals + trace.durations
+    boundaries = np.union1d(trace.arrivals, departures)
+    if trace.paths is not None:
+        boundaries = np.arange(boundaries[0], boundaries[-1] + 1)
+    arrival_order = trace.arrivals.argsort()
+    arrival_indptr = np.searchsorted(trace.arrivals[arrival_order], boundaries)
+    users = np.zeros(0, np.int64)
+    for index in range(len(boundaries) - 1):
+        slot = int(boundaries[index])
+        arriving_users = arrival_order[arrival_indptr[index] : arrival_indptr[index + 1]]
+        users = np.sort(np.append(users[departures[users] > slot], arriving_users))
+        if len(users):
+            positions = _compute_positions(trace, users, slot)
+            coverage = find_coverage(positions, trace.servers, trace.grid)
+            yield Period(slot, int(boundaries[index + 1]) - slot, users, positions, coverage)
+
+
+def _compute_positions(trace: Trace, users: np.ndarray, slot: int) -> np.ndarray:
+    """Return the (n, 2) positions of users (n,), rounded exactly as by movement.move_user.
+
+    Trace.compute_positions rounds differently, which matters on the edge of a server's radius.
+    """
+    positions = trace.users[users, :DEMAND_OFFSET]
+    if trace.paths is None:
+        return positions
+    indptr, waypoints = trace.paths
+    times = waypoints[:, 0]
+    is_moving = indptr[users] < indptr[users + 1]
+    previous = indptr[users[is_moving]]
+    following = indptr[users[is_moving] + 1] - 1
+    # A binary search that keeps times[previous] ≤ slot ≤ times[following].
+    while (following - previous > 1).any():
+        middle = (previous + following) // 2
+        is_reached = times[middle] <= slot
+        previous = np.where(is_reached, middle, previous)
+        following = np.where(is_reached, following, middle)
+    previous = np.where(times[following] == slot, following, previous)
+    intervals = np.where(following > previous, times[following] - times[previous], 1)
+    shares = (slot - times[previous]) / intervals
+    offsets = waypoints[following, 1:] - waypoints[previous, 1:]
+    positions[is_moving] = waypoints[previous, 1:] + shares[:, None] * offsets
+    return positions
+
+
+def iterate_windows(trace: Trace) -> Iterator[list[Period]]:
+    """Yield all periods, in lists of about MAX_WINDOW_SIZE nodes and pairs."""
+    window: list[Period] = []
+    window_size = 0
+    for period in _iterate_periods(trace):
+        period_size = PERIOD_OVERHEAD + len(period.users) + len(period.coverage.server_indices)
+        if window and window_size + period_size > MAX_WINDOW_SIZE:
+            yield window
+            window = []
+            window_size = 0
+        window.append(period)
+        window_size += period_size
+    yield window
+
+
+def _find_successors(keys: np.ndarray, period_stride: int) -> np.ndarray:
+    """Return the (n,) index of key + period_stride in the ascending keys (n,), or NO_SUCCESSOR."""
+    next_keys = keys + period_stride
+    indices = np.searchsorted(keys, next_keys).clip(max=len(keys) - 1)
+    return np.where(keys[indices] == next_keys, indices, NO_SUCCESSOR)
+
+
+def _compute_indptr(rows: np.ndarray, row_count: int) -> np.ndarray:
+    """Return the (row_count + 1,) CSR offsets of the entries in rows (n_entries,)."""
+    return np.append(0, np.bincount(rows, minlength=row_count).cumsum())
+
+
+def build_graph(trace: Trace, window: Sequence[Period], objective: OnlineObjective) -> BoundGraph:
+    """Return the window's graph. A user that arrived before the window starts anywhere for free."""
+    slot_counts = np.array([period.slot_count for period in window], float)
+    first_slots = np.array([period.first_slot for period in window])
+    node_periods = np.repeat(np.arange(len(window)), [len(period.users) for period in window])
+    node_users = np.concatenate([period.users for period in window])
+    node_count = len(node_users)
+    node_keys = node_periods * trace.n_users + node_users
+    node_demands = trace.users[node_users, DEMAND_OFFSET:]
+    is_arrival = trace.arrivals[node_users] == first_slots[node_periods]
+    serve_values = np.where(node_periods > 0, compute_decision_value(objective, False, True), 0.0)
+    cloud_values = np.where(node_periods > 0, compute_decision_value(objective, False, False), 0.0)
+    serve_values[is_arrival] = compute_decision_value(objective, True, True)
+    cloud_values[is_arrival] = compute_decision_value(objective, True, False)
+
+    degrees = np.concatenate([np.diff(period.coverage.indptr) for period in window])
+    pair_nodes = np.repeat(np.arange(node_count), degrees)
+    pair_servers = np.concatenate([period.coverage.server_indices for period in window])
+    pair_keys = node_keys[pair_nodes] * trace.n_servers + pair_servers
+    pair_stride = trace.n_users * trace.n_servers
+    was_covered = _find_successors(pair_keys, -pair_stride) != NO_SUCCESSOR
+    is_newly_covered = np.bincount(pair_nodes[~was_covered], minlength=node_count) > 0
+
+    # A server that is too small for a user causes a decision, but cannot be chosen.
+    capacities = trace.servers[:, CAPACITY_OFFSET:] * (1 + rules.TOLERANCE)
+    fits = np.ones(len(pair_nodes), bool)
+    for resource in range(trace.n_resources):
+        fits &= node_demands[pair_nodes, resource] <= capacities[pair_servers, resource]
+    pair_nodes = pair_nodes[fits]
+    pair_servers = pair_servers[fits]
+    positions = np.concatenate([period.positions for period in window])
+    distances = np.hypot(*(positions[pair_nodes] - trace.servers[pair_servers, :2]).T)
+    user_values = objective.get_user_values(trace)[node_users[pair_nodes]]
+
+    cell_keys, pair_cells = np.unique(
+        node_periods[pair_nodes] * trace.n_servers + pair_servers, return_inverse=True
+    )
+    cell_periods, cell_servers = np.divmod(cell_keys, trace.n_servers)
+    server_costs = objective.get_server_costs(trace).tolist()
+    activity_values = [compute_slot_value(objective, 0.0, cost, 0.0) for cost in server_costs]
+    return BoundGraph(
+        node_indptr=_compute_indptr(pair_nodes, node_count),
+        node_demands=np.ascontiguousarray(node_demands),
+        node_slot_counts=slot_counts[node_periods],
+        next_nodes=_find_successors(node_keys, trace.n_users),
+        is_first=is_arrival | (node_periods == 0),
+        is_newly_covered=is_newly_covered,
+        serve_values=serve_values,
+        cloud_values=cloud_values,
+        pair_values=compute_slot_value(objective, user_values, 0.0, distances),
+        pair_cells=pair_cells,
+        next_pairs=_find_successors(pair_keys[fits], pair_stride),
+        cell_indptr=_compute_indptr(pair_cells, len(cell_keys)),
+        cell_pairs=pair_cells.argsort(kind="stable"),
+        cell_costs=-np.array(activity_values)[cell_servers],
+        cell_capacities=np.ascontiguousarray(capacities[cell_servers]),
+        cell_slot_counts=slot_counts[cell_periods],
+    )
