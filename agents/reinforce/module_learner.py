@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from agents.reinforce.config import ReinforceConfig
+from agents.reinforce.decisions import select_decisions
 from agents.reinforce.learner import ReinforceLearner
 from agents.reinforce.rollout import (
     RolloutWorker,
@@ -17,6 +18,7 @@ from agents.reinforce.rollout import (
     check_log_probabilities,
     make_state_error,
 )
+from agents.reinforce.step_memory import check_step_memory, estimate_episode_bytes
 from agents.training import distributed
 from agents.training.devices import enable_mixed_precision, select_env_device
 from edgegym.structs import Array
@@ -25,6 +27,7 @@ from eua_gym.protocols import Problem, RolloutConfig
 from eua_gym.simulator import Simulator
 
 CHUNK_ROWS = {"cpu": 2048, "cuda": 2**19}  # Decisions per backward pass.
+CREDIT_CHUNK_ROWS = {"cpu": 2**15, "cuda": 2**22}  # Decisions per call of gather_credit.
 CHECKED_ROWS = 128  # The decisions of each step whose probabilities are computed twice.
 PPO_CLIP = 0.2
 
@@ -68,10 +71,19 @@ class ModuleLearner(ReinforceLearner[ModuleLearnerConfig, nn.Module]):
         super().__init__(config, model.eval(), device)
         self.prototype = simulator
         self.validation_problems = list(map(simulator.sample_problem, self.make_validation_rngs()))
+        if simulator.has_time and device.type == "cpu":
+            self._check_memory()
         self.validation_worker = self._create_worker(len(self.validation_problems))
         self.worker = self._create_worker(
             len(self.local_indices), config.samples, record_credit=config.baseline == "local"
         )
+
+    def _check_memory(self) -> None:
+        """Raise ValueError if a step on problems like the first validation problem cannot fit."""
+        record_credit = self.config.baseline == "local"
+        problem = self.validation_problems[0]
+        episode_bytes = estimate_episode_bytes(self.prototype, problem, record_credit)
+        check_step_memory(episode_bytes, len(self.local_indices) * self.config.samples)
 
     def _create_worker(
         self, problem_count: int, samples: int = 1, record_credit: bool = False
@@ -112,6 +124,17 @@ class ModuleLearner(ReinforceLearner[ModuleLearnerConfig, nn.Module]):
         offset = 1e-9 * abs(self.rewards).max() + 1e-30
         return advantages / ((square_sums / counts).sqrt() + offset).float()
 
+    def _gather_credit(self, table: Tensor, decisions: dict[str, Tensor]) -> Tensor:
+        """Return the (n,) local credit of decisions, in chunks that bound the temporary memory."""
+        simulator = self.worker.simulator
+        names = ("env_indices", "action_mask", *simulator.credit_fields)
+        rows = torch.arange(len(decisions["actions"]), device=self.device)
+        credits = [
+            simulator.gather_credit(table, select_decisions(decisions, names, chunk))
+            for chunk in rows.split(CREDIT_CHUNK_ROWS[self.device.type])
+        ]
+        return torch.cat(credits)
+
     def collect_decisions(self, index: int) -> dict[str, Tensor]:
         """Play step index's episodes. Return their decisions, with normalized "advantages"."""
         config = self.config
@@ -124,12 +147,16 @@ class ModuleLearner(ReinforceLearner[ModuleLearnerConfig, nn.Module]):
         table = torch.as_tensor(self.baseline.compute_advantages(self))
         table = table.to(self.device, torch.float32).flatten(0, 1)
         if config.baseline == "local":
-            advantages = simulator.gather_credit(table, decisions)
+            advantages = self._gather_credit(table, decisions)
         else:
             advantages = table[decisions["env_indices"], 0]
         advantages = self._normalize_advantages(advantages, decisions["env_indices"])
         bonus = -config.compute_entropy_weight(index) * decisions["log_probs"]
         return decisions | {"advantages": advantages + bonus}
+
+    def _select_batch(self, decisions: dict[str, Tensor], rows: Tensor) -> dict[str, Tensor]:
+        names = (*self.prototype.observation_space, "actions", "log_probs", "advantages")
+        return select_decisions(decisions, names, rows)
 
     def _compute_log_probs(self, batch: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
         """Return the (n,) log-probabilities of the batch's actions, and all its logits."""
@@ -143,7 +170,7 @@ class ModuleLearner(ReinforceLearner[ModuleLearnerConfig, nn.Module]):
         """Raise UserCodeError unless shuffled rows (n,) have the rollout's probabilities."""
         if len(rows) == 0:
             return
-        batch = {name: values.index_select(0, rows) for name, values in decisions.items()}
+        batch = self._select_batch(decisions, rows)
         try:
             log_probs, logits = self._compute_log_probs(batch)
         except torch.OutOfMemoryError:
@@ -167,11 +194,9 @@ class ModuleLearner(ReinforceLearner[ModuleLearnerConfig, nn.Module]):
         self.clear_gradients()
         count = torch.tensor(float(len(rows)))
         distributed.all_reduce_mean([count])
-        names = (*self.prototype.observation_space, "actions", "log_probs", "advantages")
         total = torch.zeros((), device=self.device)
         for chunk in rows.split(CHUNK_ROWS[self.device.type]) if len(rows) else ():
-            batch = {name: decisions[name].index_select(0, chunk) for name in names}
-            loss = self.compute_loss(batch) / count.item()
+            loss = self.compute_loss(self._select_batch(decisions, chunk)) / count.item()
             loss.backward()
             total += loss.detach()
         return total

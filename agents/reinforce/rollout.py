@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from agents.reinforce.decisions import DecisionRecorder
 from agents.training.devices import GraphedFunction
 from edgegym.jit import get_thread_count, get_thread_index, jit_without_allocation
 from edgegym.rng import random_uniform
@@ -210,28 +211,18 @@ class RolloutWorker:
         """Play all episodes: greedily, or by sampling with keys (num_envs,).
 
         If recorded_fields names fields of the simulator's state, return them with the observation,
-        "actions", "log_probs" and "env_indices", each with a row per decision.
+        "actions", "log_probs" and "env_indices", for select_decisions to read.
         """
         self.start_episodes(problems, keys, recorded_fields)
-        parts: list[dict[str, Tensor]] = []
+        recorder = DecisionRecorder(self.simulator.num_envs, self.device)
+        self._record_block(recorder, 0)  # So every field exists, even without any decision.
         while not self.simulator.state.terminated.all():
-            step_count = self.run_block()
-            if self.block:
-                parts.append(self._select_decisions(step_count))
+            self._record_block(recorder, self.run_block())
         if (self.counters == INVALID_LOGITS).any():
             raise make_nan_error(self.module)
-        if self.block and not parts:
-            parts.append(self._select_decisions(0))
-        if not parts:
-            return {}
-        return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+        return recorder.get_decisions()
 
-    def _select_decisions(self, step_count: int) -> dict[str, Tensor]:
-        block = {
-            name: torch.as_tensor(a)[:step_count].flatten(0, 1) for name, a in self.block.items()
-        }
-        rows = block.pop("terminated").logical_not().nonzero()[:, 0]
-        decisions = {name: array.index_select(0, rows) for name, array in block.items()}
-        decisions["action_mask"] = decisions["action_mask"].view(torch.bool)
-        decisions["env_indices"] = rows % self.simulator.num_envs
-        return {name: array.to(self.device) for name, array in decisions.items()}
+    def _record_block(self, recorder: DecisionRecorder, step_count: int) -> None:
+        if self.block:
+            steps = {name: torch.as_tensor(a)[:step_count] for name, a in self.block.items()}
+            recorder.record_steps(steps)

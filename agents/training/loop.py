@@ -22,6 +22,7 @@ from agents.training.checkpoints import (
 )
 from agents.training.config import Learner, RunConfig
 from agents.training.devices import fork_rng, seed_torch, select_device
+from agents.training.memory import find_exhausted_device
 from agents.training.run_directory import SELECTION_METRIC, RunDirectory
 
 CUDA_STEPS_PER_SYNC = 20
@@ -62,11 +63,14 @@ def train(config: RunConfig) -> Path:
                 if last is not None:
                     loop.restore_checkpoint(last)
                 loop.run_steps()
-        except torch.OutOfMemoryError as error:
+        except (RuntimeError, MemoryError) as error:
+            exhausted_device = find_exhausted_device(error, device)
+            if exhausted_device is None:
+                raise
             first_sentence = str(error).partition(". GPU")[0]
             raise MemoryError(
-                f"{device} is out of memory: lower {config.memory_flag}. Any checkpoint in "
-                f"{run.path} is intact. {first_sentence}"
+                f"{exhausted_device} is out of memory: lower {config.memory_flag}. Any checkpoint "
+                f"in {run.path} is intact. {first_sentence}"
             ) from error
     return run.path
 
