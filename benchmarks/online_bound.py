@@ -24,21 +24,21 @@ MAX_COSTS = {
 
 
 def compare_bounds() -> None:
-    """the score in percent on 8 test traces of each env"""
+    """the score in percent on 4 test traces of each env"""
     entries = {"steps=0": LINEAR_BOUND, "upper-bound": BOUND, "online": "online"}
     for env in ENV_IDS:
-        rows = agents.evaluate(entries, env, 8, progress=False).rows
+        rows = agents.evaluate(entries, env, 4, progress=False).rows
         for label, agent_rows in rows.groupby("agent", sort=False):
             seconds = agent_rows["seconds"].mean()
             print_result(f"{env}, {label}", f"{format_mean(agent_rows['reward'])}; {seconds:.1f} s")
 
 
 def compare_with_hindsight() -> None:
-    """150 small traces of each env, each with random costs, of which a quarter are 0"""
+    """100 small traces of each env, each with random costs, of which a quarter are 0"""
     entries = {"hindsight": "hindsight", "upper-bound": BOUND, "steps=0": LINEAR_BOUND}
     for env in ENV_IDS:
         scores = []
-        for seed in range(150):
+        for seed in range(100):
             rng = np.random.default_rng(seed)
             costs = {
                 name: rng.uniform(0, limit) * (rng.random() > 0.25)
@@ -59,7 +59,7 @@ def compare_with_hindsight() -> None:
 def time_large_traces() -> None:
     """moving users on 1,464 servers, at 190 arrivals a slot"""
     servers = make_uniform_servers(1464)
-    for n_users in (10_000, 20_000, 40_000):
+    for n_users in (10_000, 20_000):
         generator = TraceGenerator(servers, n_users, n_users // 190, speed_range=(7, 21))
         trace = generator(np.random.default_rng(0))
         start_time = time.process_time()

@@ -13,7 +13,7 @@ import gymnasium
 import numpy as np
 
 from agents.evaluation.marks import BOUND_NOTE
-from agents.online.bound_graph import Period, build_graph, iterate_windows
+from agents.online.bound_graph import Period, build_graph, compute_activity_costs, iterate_windows
 from agents.online.lagrangian import iterate_bounds
 from agents.online.offline import validate_simulator
 from agents.players.base import ActionSelector, Outcome, Player, Stopwatch
@@ -27,60 +27,83 @@ from eua_gym.online.simulator import OnlineSimulator
 from eua_gym.simulator import Simulator
 
 DEFAULT_STEP_COUNT = 0
-# An LP's time grows faster than its size, so a window with a larger period gets no LPs.
+# An LP's time grows faster than its size. So a window with a larger period gets LPs only if the
+# Lagrangian relaxation has not converged.
 MAX_LP_PAIRS = 5_000
+# It has converged if the bounds of this last share of the steps agree within the tolerance.
+FINAL_STEP_SHARE = 0.1
+CONVERGENCE_TOLERANCE = 0.01  # Relative to the larger of the first and the lowest bound.
+MAX_MEAN_COVERING_SERVERS = 100  # With more per user it does not converge, and is skipped.
 
 
-def _bound_period(
-    trace: Trace, period: Period, objective: OnlineObjective, time_limit: float
-) -> float:
-    """Return the LP's upper bound on the period's value."""
-    users = trace.users[period.users]
-    users[:, :2] = period.positions
-    instance = Instance(users, trace.servers)
-    pair_users = instance.coverage.get_user_indices()
-    offsets = users[pair_users, :2] - trace.servers[instance.coverage.server_indices, :2]
-    user_values = objective.get_user_values(trace)[period.users]
-    pair_values = compute_slot_value(objective, user_values[pair_users], 0.0, np.hypot(*offsets.T))
-    server_values = [
-        compute_slot_value(objective, 0.0, cost, 0.0) for cost in objective.get_server_costs(trace)
-    ]
-    model = MILPModel(instance, pair_values, hull_deadline=0)
-    coefficients = model.get_coefficients(pair_values, -np.array(server_values))
-    result = model.maximize(coefficients, time_limit, relax=True)
-    return period.slot_count * min(result.bound, user_values.clip(min=0).sum())
+class _BoundComputation:
+    """Bounds the windows of one trace. report_progress takes the finished share of the trace."""
 
+    def __init__(
+        self,
+        trace: Trace,
+        objective: OnlineObjective,
+        time_limit: float,
+        step_count: int,
+        report_progress: Callable[[float], None],
+    ) -> None:
+        self.trace = trace
+        self.objective = objective
+        self.time_limit = time_limit
+        self.step_count = step_count
+        self.report_progress = report_progress
+        self.user_values = objective.get_user_values(trace)
+        self.activity_costs = compute_activity_costs(trace, objective)
 
-def _bound_window(
-    trace: Trace,
-    window: Sequence[Period],
-    objective: OnlineObjective,
-    time_limit: float,
-    step_count: int,
-    report_slots: Callable[[float], None],
-) -> float:
-    """Return an upper bound on the window's value. report_slots takes the progress, as a slot."""
-    max_pair_count = max(len(period.coverage.server_indices) for period in window)
-    has_lp = step_count == 0 or max_pair_count <= MAX_LP_PAIRS
-    work_count = step_count + has_lp * len(window)
-    end_slot = window[-1].first_slot + window[-1].slot_count
-    progress = iter(np.linspace(window[0].first_slot, end_slot, work_count + 1)[1:])
+    def bound_window(self, window: Sequence[Period]) -> float:
+        """Return an upper bound on the window's value."""
+        pair_counts = [len(period.coverage.server_indices) for period in window]
+        node_count = sum(len(period.users) for period in window)
+        lagrangian_bound = math.inf
+        if self.step_count and sum(pair_counts) <= MAX_MEAN_COVERING_SERVERS * node_count:
+            lagrangian_bound, has_converged = self._run_steps(window)
+            if has_converged and max(pair_counts) > MAX_LP_PAIRS:
+                return lagrangian_bound
+        lp_bound = 0.0
+        for index, period in enumerate(window):
+            lp_bound += period.slot_count * self._solve_lp(period)
+            self._report_share(window, 0.5 + 0.5 * (index + 1) / len(window))
+        return min(lagrangian_bound, lp_bound)
 
-    lowest_bound = math.inf
-    if step_count:
-        deadline = time.perf_counter() + time_limit * len(window)
-        for bound in iterate_bounds(build_graph(trace, window, objective), step_count):
-            lowest_bound = min(lowest_bound, bound)
-            report_slots(next(progress))
+    def _run_steps(self, window: Sequence[Period]) -> tuple[float, bool]:
+        """Return the lowest bound of the Lagrangian relaxation, and whether it has converged."""
+        deadline = time.perf_counter() + self.time_limit * len(window)
+        graph = build_graph(self.trace, window, self.objective)
+        bounds = []
+        for step, bound in enumerate(iterate_bounds(graph, self.step_count)):
+            bounds.append(bound)
+            self._report_share(window, 0.5 * step / self.step_count)
             if time.perf_counter() > deadline:
-                break
-    if not has_lp:
-        return lowest_bound
-    lp_bound = 0.0
-    for period in window:
-        lp_bound += _bound_period(trace, period, objective, time_limit)
-        report_slots(next(progress))
-    return min(lowest_bound, lp_bound)
+                return min(bounds), False
+        lowest_bound = min(bounds)
+        final_count = math.ceil(FINAL_STEP_SHARE * self.step_count) + 1
+        tolerance = CONVERGENCE_TOLERANCE * max(abs(bounds[0]), abs(lowest_bound))
+        return lowest_bound, max(bounds[-final_count:]) - lowest_bound <= tolerance
+
+    def _solve_lp(self, period: Period) -> float:
+        """Return an upper bound on the value of one of the period's slots."""
+        servers = self.trace.servers
+        users = self.trace.users[period.users]
+        users[:, :2] = period.positions
+        pair_users = period.coverage.get_user_indices()
+        offsets = users[pair_users, :2] - servers[period.coverage.server_indices, :2]
+        user_values = self.user_values[period.users]
+        distances = np.hypot(*offsets.T)
+        pair_values = compute_slot_value(self.objective, user_values[pair_users], 0.0, distances)
+        model = MILPModel(Instance(users, servers), pair_values, hull_deadline=0)
+        coefficients = model.get_coefficients(pair_values, self.activity_costs)
+        result = model.maximize(coefficients, self.time_limit, relax=True)
+        return min(result.bound, user_values.clip(min=0).sum())
+
+    def _report_share(self, window: Sequence[Period], share: float) -> None:
+        first_slot = window[0].first_slot
+        end_slot = window[-1].first_slot + window[-1].slot_count
+        self.report_progress((first_slot + share * (end_slot - first_slot)) / self.trace.n_slots)
 
 
 def compute_upper_bound(
@@ -90,14 +113,9 @@ def compute_upper_bound(
     step_count: int = DEFAULT_STEP_COUNT,
 ) -> float:
     """Return a score that no agent exceeds. time_limit is in seconds per slot and relaxation."""
-    total = 0.0
     with show_progress("upper bound") as report_progress:
-
-        def report_slots(slot: float) -> None:
-            report_progress(slot / trace.n_slots)
-
-        for window in iterate_windows(trace):
-            total += _bound_window(trace, window, objective, time_limit, step_count, report_slots)
+        computation = _BoundComputation(trace, objective, time_limit, step_count, report_progress)
+        total = sum(map(computation.bound_window, iterate_windows(trace)))
     return float(total / trace.durations.sum())
 
 

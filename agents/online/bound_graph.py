@@ -123,6 +123,12 @@ def _compute_indptr(rows: np.ndarray, row_count: int) -> np.ndarray:
     return np.append(0, np.bincount(rows, minlength=row_count).cumsum())
 
 
+def compute_activity_costs(trace: Trace, objective: OnlineObjective) -> np.ndarray:
+    """Return the (n_servers,) value that a slot loses if a server is active."""
+    server_costs = objective.get_server_costs(trace).tolist()
+    return -np.array([compute_slot_value(objective, 0.0, cost, 0.0) for cost in server_costs])
+
+
 def build_graph(trace: Trace, window: Sequence[Period], objective: OnlineObjective) -> BoundGraph:
     """Return the window's graph. A user that arrived before the window starts anywhere for free."""
     slot_counts = np.array([period.slot_count for period in window], float)
@@ -161,8 +167,6 @@ def build_graph(trace: Trace, window: Sequence[Period], objective: OnlineObjecti
         node_periods[pair_nodes] * trace.n_servers + pair_servers, return_inverse=True
     )
     cell_periods, cell_servers = np.divmod(cell_keys, trace.n_servers)
-    server_costs = objective.get_server_costs(trace).tolist()
-    activity_values = [compute_slot_value(objective, 0.0, cost, 0.0) for cost in server_costs]
     return BoundGraph(
         node_indptr=_compute_indptr(pair_nodes, node_count),
         node_demands=np.ascontiguousarray(node_demands),
@@ -177,7 +181,7 @@ def build_graph(trace: Trace, window: Sequence[Period], objective: OnlineObjecti
         next_pairs=_find_successors(pair_keys[fits], pair_stride),
         cell_indptr=_compute_indptr(pair_cells, len(cell_keys)),
         cell_pairs=pair_cells.argsort(kind="stable"),
-        cell_costs=-np.array(activity_values)[cell_servers],
+        cell_costs=compute_activity_costs(trace, objective)[cell_servers],
         cell_capacities=np.ascontiguousarray(capacities[cell_servers]),
         cell_slot_counts=slot_counts[cell_periods],
     )

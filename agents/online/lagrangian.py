@@ -19,6 +19,7 @@ FIRST_STEP_SIZE = 1.0
 LAST_STEP_SIZE = 0.02
 AVERAGING_WEIGHT = 0.15  # Of the latest paths, in the moving averages that a step follows.
 RESOURCE_STEP_FACTOR = 2.0  # A resource's step size, relative to a pair's.
+MAX_RELATIVE_LOAD = 2.0  # Users with equal choices all take one server, whose price would jump.
 MAX_NEWTON_ITERATIONS = 8
 ACTIVITY_TOLERANCE = 1e-6
 
@@ -33,7 +34,7 @@ class DualState(NamedTuple):
     resource_step_factors: np.ndarray  # (n_cells, R) 0 where the capacity cannot be exceeded
     mean_uses: np.ndarray  # (n_pairs,) a moving average of whether a path takes the pair
     mean_loads: np.ndarray  # (n_cells, R) the same for the demand of those paths
-    activities: np.ndarray  # (n_cells,) from 0 to 1
+    activities: np.ndarray  # (n_cells,) at most 1
     # The best profit from a period to the user's departure.
     pair_profits: np.ndarray  # (n_pairs,) on the pair's server
     cloud_profits: np.ndarray  # (n_nodes,) in the cloud
@@ -109,16 +110,20 @@ def _compute_resource_price(
     graph: BoundGraph, state: DualState, cell: int, resource: int, activity: float, step_size: float
 ) -> float:
     """Return the price after a step."""
-    excess = state.mean_loads[cell, resource] - activity * graph.cell_capacities[cell, resource]
+    capacity = graph.cell_capacities[cell, resource]
+    excess = (
+        min(state.mean_loads[cell, resource], MAX_RELATIVE_LOAD * capacity) - activity * capacity
+    )
     change = step_size * state.resource_step_factors[cell, resource] * excess
     return max(state.resource_prices[cell, resource] + change, 0.0)
 
 
 @inline
 def _solve_activity(graph: BoundGraph, state: DualState, cell: int, step_size: float) -> float:
-    """Return the activity in [0, 1] whose step brings the cell's revenue closest to its cost.
+    """Return the activity, at most 1, whose step brings the cell's revenue closest to its cost.
 
     The revenue is convex, piecewise linear and decreasing in it, which suits Newton's method.
+    A negative activity raises an unused cell's prices to its cost, which can only lower the bound.
     """
     activity = state.activities[cell]
     for _ in range(MAX_NEWTON_ITERATIONS):
@@ -134,10 +139,10 @@ def _solve_activity(graph: BoundGraph, state: DualState, cell: int, step_size: f
             profit += price * capacity
             slope += (price > 0) * state.resource_step_factors[cell, resource] * capacity * capacity
         previous_activity = activity
-        if slope > 0:
-            activity = min(max(activity + profit / (step_size * slope), 0.0), 1.0)
+        if step_size * slope > 0:
+            activity = min(activity + profit / (step_size * slope), 1.0)
         elif profit < 0:
-            activity = 0.0
+            activity = -1.0  # Every price then rises, so the next slope is positive.
         if abs(activity - previous_activity) < ACTIVITY_TOLERANCE:
             break
     return activity
@@ -208,10 +213,11 @@ def _create_state(graph: BoundGraph) -> DualState:
 
 
 def iterate_bounds(graph: BoundGraph, step_count: int) -> Iterator[float]:
-    """Yield an upper bound on the graph's total value after each step. They may also rise."""
+    """Yield an upper bound on the graph's total value at prices of 0, then after each step."""
     state = _create_state(graph)
     rejection_cost_per_slot = -graph.cloud_values.sum() / graph.node_slot_counts.sum()
     value_at_stake = graph.pair_values.max(initial=0) + rejection_cost_per_slot
+    yield _run_step(graph, state, 0.0, AVERAGING_WEIGHT)
     for step in range(step_count):
         relative_size = FIRST_STEP_SIZE * (LAST_STEP_SIZE / FIRST_STEP_SIZE) ** (step / step_count)
         yield _run_step(graph, state, float(value_at_stake * relative_size), AVERAGING_WEIGHT)

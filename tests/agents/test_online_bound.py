@@ -100,6 +100,25 @@ def test_steps_never_raise_the_bound():
     assert compute_bound(trace, step_count=3, server_cost=1.5) <= linear_bound
 
 
+@pytest.mark.parametrize(("step_count", "is_lp_expected"), [(1, True), (STEP_COUNT, False)])
+def test_a_large_period_gets_an_lp_only_without_convergence(
+    step_count, is_lp_expected, monkeypatch
+):
+    """Ten users compete for 4 units of a server that costs 1."""
+    monkeypatch.setattr("agents.online.bound.MAX_LP_PAIRS", 9)
+    calls = []
+
+    def record_call(*arguments, maximize=highs.maximize, **options):
+        calls.append(arguments)
+        return maximize(*arguments, **options)
+
+    monkeypatch.setattr(highs, "maximize", record_call)
+    trace = Trace([[user, 0, 1] for user in range(10)], [[0, 0, 10, 4]], [0] * 10, [1] * 10)
+    bound = compute_bound(trace, step_count, server_cost=1)
+    assert 0.3 - ROUNDING <= bound <= 0.3 + CONVERGENCE_TOLERANCE
+    assert bool(calls) == is_lp_expected
+
+
 def test_a_timeout_leaves_a_valid_bound():
     trace = make_trace(0, mobile=True, n_users=8)
     costs = {"server_cost": 0.5, "migration_cost": 3}
