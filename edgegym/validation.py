@@ -34,7 +34,7 @@ def check_choice(name: str, value: object, choices: Collection[object]) -> None:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}")
 
 
-def _copy_as_floats(name: str, values: object) -> np.ndarray:
+def copy_as_floats(name: str, values: object) -> np.ndarray:
     try:
         return np.array(values, dtype=np.float64, order="C")
     except (TypeError, ValueError) as error:
@@ -45,7 +45,7 @@ def validate_table(
     name: str, values: object, columns: tuple[str, ...], max_rows: int
 ) -> np.ndarray:
     """Return a read-only (rows, len(columns)) float copy. Only x and y may be negative."""
-    table = _copy_as_floats(name, values)
+    table = copy_as_floats(name, values)
     if table.ndim != 2 or table.shape[1] != len(columns) or len(table) == 0:
         raise ValueError(
             f"{name} must have shape (rows, {len(columns)}) with at least one row and the columns "
@@ -81,7 +81,7 @@ def validate_actions(actions: object, shape: tuple[int, ...], max_action: int) -
 
 def validate_vector(name: str, values: object, length: int, low: float = 0) -> np.ndarray:
     """Return a read-only (length,) float copy of values, each in [low, MAX_VALUE]."""
-    vector = _copy_as_floats(name, values)
+    vector = copy_as_floats(name, values)
     if vector.shape != (length,):
         raise ValueError(f"{name} must have shape ({length},), got {vector.shape}")
     is_valid = (vector >= low) & (vector <= MAX_VALUE)

@@ -29,6 +29,8 @@ class ObservationConfig:
         observe_users: Static envs only. Whether the "servers" observation has all users.
         observe_objective: Static envs only. False zeroes the objective's columns of the candidate
             observation, as they are under an objective that is a plain function.
+        observe_server_costs: Static envs only. Whether the activation cost then shows the
+            instance's server_costs.
         observe_duration: Online envs only. Whether the agent sees how long a user will stay.
     """
 
@@ -39,6 +41,7 @@ class ObservationConfig:
     order: str | None = None
     observe_users: bool | None = None
     observe_objective: bool | None = None
+    observe_server_costs: bool | None = None
     observe_duration: bool | None = None
 
     def __post_init__(self) -> None:
@@ -49,6 +52,7 @@ class ObservationConfig:
             "order": ("ascending", "arrival"),
             "observe_users": (False, True),
             "observe_objective": (False, True),
+            "observe_server_costs": (False, True),
             "observe_duration": (False, True),
         }
         for name, value in self.get_set_options().items():

@@ -24,6 +24,14 @@ class Problem(Protocol):
     def servers(self) -> np.ndarray:
         """(n_servers, 3 + R) x, y, radius and capacities."""
 
+    @property
+    def user_features(self) -> np.ndarray | None:
+        """(n_users, A), or None."""
+
+    @property
+    def server_features(self) -> np.ndarray | None:
+        """(n_servers, B), or None."""
+
 
 class ProblemSource[P: Problem](Protocol):
     """An env's scenario."""

@@ -20,6 +20,16 @@ from edgegym.validation import check_count
 from eua_gym.core.actions import RESET, SKIP
 from eua_gym.core.candidates import UNDEMANDED_INVERSE
 from eua_gym.core.instance import CAPACITY_OFFSET, DEMAND_OFFSET
+from eua_gym.feature_observation import (
+    FEATURE_KEYS,
+    FeatureBuffers,
+    FeatureCounts,
+    FeatureTables,
+    build_feature_rows,
+    count_features,
+    create_feature_spaces,
+    observe_features,
+)
 from eua_gym.observation import (
     Bounds,
     ObservationConfig,
@@ -82,6 +92,11 @@ class BatchedSimulator[P: Problem, Data: Struct, State: EpisodeState](ABC):
         self.scenario = scenario
         self.objective = objective
         self._clear_episodes(1, RolloutConfig(), Backend())
+        # Only the user's problems have features, and those have no bounds unless they are fixed.
+        problem = scenario.fixed_problem
+        if problem is None and scenario.compute_bounds() is None:
+            problem = scenario.sample(0)
+        self.feature_counts = FeatureCounts() if problem is None else count_features(problem)
         self._configure_observation(observation_options, None)
 
     # What a problem implements.
@@ -109,6 +124,14 @@ class BatchedSimulator[P: Problem, Data: Struct, State: EpisodeState](ABC):
     @abstractmethod
     def _load_problem(self, data: Data, index: int, problem: P) -> None:
         """Write a problem to row index of the host copy of data."""
+
+    @abstractmethod
+    def get_user_cursors(self) -> Array:
+        """Return the (num_envs,) state field that identifies each env's current user."""
+
+    def _get_cursor_order(self, index: int) -> np.ndarray | slice:
+        """Return the user row of each value of a cursor, for a loaded problem."""
+        return slice(None)
 
     @abstractmethod
     def get_decision(self, env_index: int) -> Decision:
@@ -185,6 +208,8 @@ class BatchedSimulator[P: Problem, Data: Struct, State: EpisodeState](ABC):
         self.observation_config = config = options.resolve_defaults(
             self.get_observation_defaults(options), self.problem_name
         )
+        if problem is not None:
+            self.feature_counts = count_features(problem)
         if config.max_candidates is not None:
             fields = create_candidate_spaces(config.max_candidates, *self.candidate_sizes)
         else:
@@ -194,8 +219,9 @@ class BatchedSimulator[P: Problem, Data: Struct, State: EpisodeState](ABC):
             self._bounds = bounds or Bounds.create_widest(problem.servers.shape[1])
             fields = create_server_spaces(len(problem.servers), self._bounds)
             fields |= self._create_additional_spaces(problem, self._bounds)
-        self.observation_space = spaces.Dict(fields)
         self.action_count: int = fields["action_mask"].shape[0]  # type: ignore[index]
+        fields |= create_feature_spaces(self.feature_counts, self.action_count - 1)
+        self.observation_space = spaces.Dict(fields)
         self.action_space: spaces.Discrete = spaces.Discrete(self.action_count)
 
     def _clear_episodes(self, num_envs: int, rollout: RolloutConfig, backend: Backend) -> None:
@@ -204,6 +230,8 @@ class BatchedSimulator[P: Problem, Data: Struct, State: EpisodeState](ABC):
         self.backend = backend
         self.problems: dict[int, P] = {}  # By row of data.
         self.sizes: dict[str, int] = {}
+        self._feature_tables: FeatureTables | None = None
+        self._feature_buffers: FeatureBuffers | None = None
         self.is_stepped_by_env = False  # Whether its caller calls reserve_steps.
 
     def replicate(
@@ -239,6 +267,10 @@ class BatchedSimulator[P: Problem, Data: Struct, State: EpisodeState](ABC):
 
     def find_incompatibility(self, problem: P, check_bounds: bool = True) -> str | None:
         """Return why a problem does not fit the spaces, or None."""
+        if (counts := count_features(problem)) != self.feature_counts:
+            return (
+                f"it has {tuple(counts)} user and server features, not {tuple(self.feature_counts)}"
+            )
         if self.observation_config.has_candidates:
             return None
         if problem.servers.shape != self._server_shape:
@@ -262,7 +294,7 @@ class BatchedSimulator[P: Problem, Data: Struct, State: EpisodeState](ABC):
             if reason := self.find_incompatibility(sampled, check_bounds=False):
                 raise UserCodeError(
                     f"generator {get_callable_name(self.scenario.generator)} changed the shape of "
-                    f'its {name}s: {reason}. Use observation="candidates", which allows any shape.'
+                    f"its {name}s: {reason}.{self._suggest_candidates(sampled)}"
                 )
             return sampled
         if not isinstance(problem, self.problem_type):
@@ -271,9 +303,14 @@ class BatchedSimulator[P: Problem, Data: Struct, State: EpisodeState](ABC):
         if reason := self.find_incompatibility(problem):
             raise ValueError(
                 f"the {name} does not fit this env's spaces: {reason}. Pass {name}= to "
-                'gymnasium.make, or use observation="candidates", which allows any shape.'
+                f"gymnasium.make.{self._suggest_candidates(problem)}"
             )
         return problem
+
+    def _suggest_candidates(self, problem: P) -> str:
+        if count_features(problem) != self.feature_counts:
+            return ""
+        return ' With observation="candidates", any shape fits.'
 
     def load_problems(self, problems: Sequence[P], indices: Sequence[int] | None = None) -> None:
         """Replace the problems at indices (default: all). Their envs require a RESET next."""
@@ -283,6 +320,10 @@ class BatchedSimulator[P: Problem, Data: Struct, State: EpisodeState](ABC):
         for index, problem in zip(indices, problems, strict=True):
             self._load_problem(self._host_data, index, problem)
             self.problems[index] = problem
+            if self._feature_tables is not None:
+                rows_by_table = build_feature_rows(problem, self._get_cursor_order(index))
+                for table, values in zip(self._feature_tables, rows_by_table, strict=True):
+                    table[index, : len(values)] = self.backend.from_numpy(values)
         if self.data is not self._host_data:
             rows = slice(None) if len(indices) == problem_count else list(indices)
             for array, host_array in zip(self.data, self._host_data, strict=True):
@@ -331,17 +372,55 @@ class BatchedSimulator[P: Problem, Data: Struct, State: EpisodeState](ABC):
         self.state = allocate_struct(
             self.state_type, sizes, self.backend, self.state if has_arrays else None
         )
+        if any(self.feature_counts):
+            self._reserve_feature_arrays(sizes)
         first_new_resource = self.sizes.get("R", 0)
         self.state.inverse_references[..., first_new_resource:] = UNDEMANDED_INVERSE
         self.sizes = sizes
         self._bind_arrays()
 
+    def _reserve_feature_arrays(self, sizes: Mapping[str, int]) -> None:
+        """A kind of feature that is absent has one column, which is not observed."""
+        feature_sizes = {
+            **sizes,
+            "user_bounds": sizes["users"] + 1,
+            "feature_rows": self.action_count - 1,
+            "USER_FEATURES": max(self.feature_counts.user, 1),
+            "SERVER_FEATURES": max(self.feature_counts.server, 1),
+        }
+        backend = self.backend
+        self._feature_tables = allocate_struct(
+            FeatureTables, feature_sizes, backend, self._feature_tables
+        )
+        self._feature_buffers = allocate_struct(
+            FeatureBuffers, feature_sizes, backend, self._feature_buffers
+        )
+
     @cached_property
     def launch_step(self) -> Callable[[], object]:
-        """Runs the step kernel, which is compiled on first use."""
-        return self.backend.bind_kernel(
+        """Runs the step kernel, which is compiled on first use, and then observes any features."""
+        launch_step = self.backend.bind_kernel(
             self.get_step_kernel(), self.num_envs, self.data, self.state, self.create_settings()
         )
+        if self._feature_tables is None:
+            return launch_step
+        launch_observation = self.backend.bind_kernel(
+            observe_features,
+            self.num_envs,
+            self._feature_tables,
+            self._feature_buffers,
+            self.get_user_cursors(),
+            self.state.candidate_servers,
+            self.state.candidate_count,
+            int(self.rollout.samples),
+            int(self.observation_config.has_candidates),
+        )
+
+        def launch_both() -> None:
+            launch_step()
+            launch_observation()
+
+        return launch_both
 
     @cached_property
     def host_pointer(self) -> Data:
@@ -359,7 +438,8 @@ class BatchedSimulator[P: Problem, Data: Struct, State: EpisodeState](ABC):
             vars(self).pop(name, None)
         # The live observation buffers, which every step overwrites.
         self.buffers: Observation = {
-            key: getattr(self.state, key) for key in self.observation_space
+            key: getattr(self._feature_buffers if key in FEATURE_KEYS else self.state, key)
+            for key in self.observation_space
         }
         self.first_env_buffers = [(key, array[0]) for key, array in self.buffers.items()]
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import numpy as np
 import torch
 from gymnasium import spaces
 
@@ -11,14 +12,17 @@ from agents.mlp.model import INPUT_WEIGHT, MLPPolicy
 from agents.registry import CUSTOM_POLICY_KIND
 from agents.reinforce.config import ReinforceConfig
 from agents.reinforce.module_learner import ModuleLearner, ModuleLearnerConfig
+from agents.seeds import Stream, make_rng
 from agents.training.checkpoints import Checkpoint
 from agents.training.config import Hidden, serialize_value
 from agents.training.devices import select_env_device
 from edgegym.validation import check_count, reject_options
 from eua_gym.core.objectives import CompiledObjective
+from eua_gym.observation import ObservationConfig
 from eua_gym.simulator import Simulator
 
 __all__ = ["PRESETS", "PolicyTraining", "build_agent"]
+SCALER_PROBLEM_COUNT = 16
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,10 +36,13 @@ class PolicyTraining(ModuleLearnerConfig):
         "samples",
         "minibatches",
         "candidate_columns",
+        "hides_server_costs",
     )
 
     policy: Hidden = "mlp"
     """The string mlp, or a function from the observation space to a torch module."""
+    hides_server_costs: Hidden = None
+    """True in a run of version 0.2.0 whose objective was a function, and which saw no costs."""
     width: int | None = None
     """The size of mlp's hidden layers. The default is 32."""
     steps: int = 500
@@ -61,6 +68,12 @@ class PolicyTraining(ModuleLearnerConfig):
 
     def get_run_name(self) -> str:
         return f"{self.get_kind()}-{self.env.removeprefix('eua_gym:')}"
+
+    def make_simulator(self) -> Simulator:
+        simulator = super().make_simulator()
+        if self.hides_server_costs:
+            return simulator.adapt_to_policy(ObservationConfig(observe_server_costs=False))
+        return simulator
 
     def resolve_defaults(self, device: torch.device) -> Self:
         on_gpu = select_env_device(device, self.device_step) is not None
@@ -120,6 +133,11 @@ class PolicyTraining(ModuleLearnerConfig):
     def build_learner(self, device: torch.device) -> ModuleLearner:
         simulator = self.make_simulator()
         model = build_policy(self.policy, self.width, self._get_input_space(simulator))
+        if isinstance(model, MLPPolicy) and model.scalers:
+            rngs = [make_rng(Stream.PROBE, 1, index) for index in range(SCALER_PROBLEM_COUNT)]
+            problems = list(map(simulator.sample_problem, rngs))
+            for key, scaler in model.scalers.items():
+                scaler.fit_sample(np.concatenate([getattr(problem, key) for problem in problems]))  # type: ignore[operator]
         return ModuleLearner(self, model, simulator, device)
 
     def load_initial_weights(self, initial: Checkpoint, model: torch.nn.Module) -> None:

@@ -1,6 +1,7 @@
 """Builds mlp or a user's module, and loads a checkpoint of either."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -75,12 +76,15 @@ class TrainedModuleAgent(ModuleAgent):
             module = build_policy(policy or "mlp", config["width"], space)
         checkpoint.load_weights(module, "policy")
         if isinstance(module, MLPPolicy):  # It scores any number of candidates.
-            shapes = {"context": shapes["context"]}
+            shapes.pop("candidates")
+            shapes.pop("action_mask")
         # Weights that saw the objective's columns only as zeros must continue to.
         observe_objective = False if config.get("observes_objective") is False else None
         observation = ObservationConfig(
             **config["observation"], observe_objective=observe_objective
         )
+        if config.get("hides_server_costs"):
+            observation = replace(observation, observe_server_costs=False)
         super().__init__(module, observation, device, shapes, config["candidate_columns"])
         self._objective = objective
         self._objective_class: str | None = config.get("objective_class")

@@ -1,14 +1,41 @@
-"""A multilayer perceptron that scores each candidate server. It uses only the public interface."""
+"""A multilayer perceptron that scores each candidate server."""
 
+import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from eua_gym.feature_observation import FEATURE_KEYS
+
 INPUT_WEIGHT = "network.0.weight"
+
+
+class FeatureScaler(nn.Module):
+    """Standardizes features, which may have any unit, by constants that a checkpoint stores."""
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, count: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(count))
+        self.register_buffer("deviation", torch.ones(count))
+
+    def fit_sample(self, values: np.ndarray) -> None:
+        """values is (n_rows, count). A constant feature is scaled by its size."""
+        is_constant = values.min(axis=0) == values.max(axis=0)
+        sizes = np.where(values[0] == 0, 1, abs(values[0]))
+        self.mean.copy_(torch.from_numpy(values.mean(axis=0)))
+        self.deviation.copy_(torch.from_numpy(np.where(is_constant, sizes, values.std(axis=0))))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return (features - self.mean) / self.deviation
 
 
 class MLPPolicy(nn.Module):
     """Scores each candidate from its own row and the context. The cloud's logit is 0.
+
+    It also reads user_features and server_features, if the observation has them.
 
     Args:
         observation_space: The space of an env made with observation="candidates".
@@ -19,8 +46,11 @@ class MLPPolicy(nn.Module):
         super().__init__()
         _, self.n_features = observation_space["candidates"].shape or ()
         (n_context,) = observation_space["context"].shape or ()
+        shapes = {key: space.shape or () for key, space in observation_space.items()}
+        counts = {key: shapes[key][-1] for key in FEATURE_KEYS if key in shapes}
+        self.scalers = nn.ModuleDict({key: FeatureScaler(count) for key, count in counts.items()})
         self.network = nn.Sequential(
-            nn.Linear(self.n_features + n_context, width),
+            nn.Linear(self.n_features + n_context + sum(counts.values()), width),
             nn.ReLU(inplace=True),
             nn.Linear(width, width),
             nn.ReLU(inplace=True),
@@ -39,13 +69,22 @@ class MLPPolicy(nn.Module):
     def forward(self, observation: dict[str, Tensor]) -> Tensor:
         candidates = observation["candidates"]
         context = observation["context"]
+        if "user_features" in self.scalers:
+            user_features = self.scalers["user_features"](observation["user_features"])
+            context = torch.cat([context, user_features], 1)
+        trailing = []  # Inputs per candidate that follow the context.
+        if "server_features" in self.scalers:
+            trailing.append(self.scalers["server_features"](observation["server_features"]))
         if not candidates.is_cpu:  # Static shapes, which a CUDA graph requires.
-            inputs = torch.cat(
-                [candidates, context[:, None].expand(-1, candidates.shape[1], -1)], 2
-            )
+            contexts = context[:, None].expand(-1, candidates.shape[1], -1)
+            inputs = torch.cat([candidates, contexts, *trailing], 2)
             return nn.functional.pad(self.network(inputs)[..., 0], (0, 1))
         # Most rows are masked, so the CPU scores only the legal ones.
         envs, rows = observation["action_mask"][:, :-1].nonzero(as_tuple=True)
-        legal = candidates.flatten(0, 1).index_select(0, rows.add(envs, alpha=candidates.shape[1]))
-        scores = self.network(torch.cat([legal, context.index_select(0, envs)], 1))[:, 0].float()
+        indices = rows.add(envs, alpha=candidates.shape[1])
+        legal, *trailing = (
+            part.flatten(0, 1).index_select(0, indices) for part in [candidates, *trailing]
+        )
+        inputs = torch.cat([legal, context.index_select(0, envs), *trailing], 1)
+        scores = self.network(inputs)[:, 0].float()
         return context.new_zeros(observation["action_mask"].shape).index_put_((envs, rows), scores)

@@ -24,6 +24,7 @@ from eua_gym.core.instance import check_instance
 from eua_gym.core.objectives import Objective
 from eua_gym.encoding import decode_server
 from eua_gym.env import SimulatorEnv
+from eua_gym.feature_observation import count_features
 from eua_gym.observation import ObservationConfig
 from eua_gym.protocols import Problem
 from eua_gym.simulator import Observation, Simulator
@@ -130,7 +131,8 @@ class PolicyPlayer(Player):
 
     def _get_observation_shape(self, problem: Problem) -> tuple[int, ...]:
         observes_users = self._policy_simulator.observation_config.observe_users
-        return (*problem.servers.shape, len(problem.users) if observes_users else 0)
+        user_count = len(problem.users) if observes_users else 0
+        return (*problem.servers.shape, user_count, *count_features(problem))
 
     def _play_batch(self, problems: Sequence[Problem]) -> list[Outcome]:
         with Stopwatch() as stopwatch:

@@ -68,7 +68,9 @@ class ModuleAgent(Policy):
         if self.candidate_columns is not None and (shape := shapes.get("candidates")):
             visible_shapes["candidates"] = (*shape[:-1], min(shape[-1], self.candidate_columns))
         for key, shape in self.input_shapes.items():
-            if visible_shapes.get(key) != shape:
+            # A module that takes any number of candidates takes as many rows of their features.
+            axes = slice(1 if key == "server_features" else 0, None)
+            if visible_shapes.get(key, ())[axes] != shape[axes]:  # type: ignore[index]
                 raise ValueError(
                     f"the policy was trained on observations of shapes {dict(self.input_shapes)}, "
                     f"got {shapes}; use the kind of env that it was trained on, with "

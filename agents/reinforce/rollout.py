@@ -160,8 +160,8 @@ class RolloutWorker:
         )
         self.sources: dict[str, Array] = {}
         if recorded_fields is not None:
-            names = ("actions", "terminated", *simulator.buffers, *recorded_fields)
-            self.sources = {name: getattr(state, name) for name in names}
+            names = ("actions", "terminated", *recorded_fields)
+            self.sources = {name: getattr(state, name) for name in names} | simulator.buffers
             self.sources["log_probs"] = self.log_probs
         self.block = {
             name: (np.empty if backend.device is None else array.new_empty)(

@@ -46,7 +46,7 @@ def migrate_from_format_2(checkpoint: _Checkpoint) -> None:
         return
     objective_type = config.pop("objective_type")
     if objective_type == "function":
-        config |= {"observes_objective": False, "objective_class": None}
+        config |= {"observes_objective": False, "objective_class": None, "hides_server_costs": True}
     elif objective_type != "default":
         config |= {"objective_class": objective_type, "objective_fields": config["objective"]}
     elif config["shapes"].get("context") == [_STATIC_CONTEXT_SIZE]:

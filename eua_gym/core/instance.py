@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from edgegym.validation import validate_table, validate_vector
+from edgegym.validation import MAX_VALUE, copy_as_floats, validate_table, validate_vector
 from eua_gym.core import rules
 from eua_gym.core.coverage import Coverage, build_grid, exclude_servers, find_coverage
 from eua_gym.core.planning_limits import PlanningLimits, validate_limits
@@ -22,6 +22,7 @@ CAPACITY_OFFSET = len(SERVER_PREFIX)
 MAX_USERS = 2_000_000
 MAX_SERVERS = 200_000
 MAX_RESOURCES = 16
+MAX_FEATURES = 1024
 
 
 def get_resource_names(count: int) -> tuple[str, ...]:
@@ -44,6 +45,25 @@ def validate_servers(servers: ArrayLike) -> np.ndarray:
     return validate_table("servers", servers, columns, MAX_SERVERS)
 
 
+def _validate_features(name: str, values: ArrayLike, row_count: int) -> np.ndarray:
+    """Return a read-only (row_count, n_features) copy of values, or raise ValueError."""
+    table = copy_as_floats(name, values)
+    if table.ndim != 2 or len(table) != row_count or not 1 <= table.shape[1] <= MAX_FEATURES:
+        raise ValueError(
+            f"{name} must have shape ({row_count}, n_features), with 1 to {MAX_FEATURES:,} "
+            f"features; got shape {table.shape}"
+        )
+    invalid_cells = np.argwhere(~(abs(table) <= MAX_VALUE))
+    if len(invalid_cells):
+        row, column = invalid_cells[0]
+        raise ValueError(
+            f"{name}[{row}, {column}] must be a number from {-MAX_VALUE:g} to {MAX_VALUE:g}, got "
+            f"{table[row, column]}"
+        )
+    table.flags.writeable = False
+    return table
+
+
 def set_read_only(*arrays: np.ndarray | None) -> None:
     """Unpickled arrays are writable, which would also make Numba compile each kernel again."""
     for array in arrays:
@@ -64,10 +84,14 @@ class Instance:
         max_distances: (n_users,) the most meters from each user to its server; inf for no limit.
         is_down: (n_servers,) booleans. A server that is down covers no user.
         max_load: The usable fraction of every capacity, above 0 and at most 1.
+        user_features: (n_users, A) your own numbers, for observations, objectives and metrics.
+        server_features: (n_servers, B), likewise.
     """
 
-    # Only an instance with limits has the attribute itself, as fingerprints hash those.
+    # Only an instance with a value has the attribute itself, as fingerprints hash those.
     _planning_limits = PlanningLimits()
+    user_features: np.ndarray | None = None
+    server_features: np.ndarray | None = None
 
     def __init__(
         self,
@@ -79,6 +103,8 @@ class Instance:
         max_distances: ArrayLike | None = None,
         is_down: ArrayLike | None = None,
         max_load: float = 1.0,
+        user_features: ArrayLike | None = None,
+        server_features: ArrayLike | None = None,
     ) -> None:
         self._servers = validate_servers(servers)
         columns = (*USER_PREFIX, *get_resource_names(self.n_resources))
@@ -86,6 +112,12 @@ class Instance:
         self._server_costs = None
         if server_costs is not None:
             self._server_costs = validate_vector("server_costs", server_costs, self.n_servers)
+        if user_features is not None:
+            self.user_features = _validate_features("user_features", user_features, self.n_users)
+        if server_features is not None:
+            self.server_features = _validate_features(
+                "server_features", server_features, self.n_servers
+            )
         limit_arrays = (priorities, max_distances, is_down)
         if max_load != 1 or any(array is not None for array in limit_arrays):
             self._planning_limits = validate_limits(
@@ -205,6 +237,8 @@ class Instance:
             self._users,
             self._servers,
             self._server_costs,
+            self.user_features,
+            self.server_features,
             self._planning_limits.priorities,
             self._planning_limits.max_distances,
             self._planning_limits.is_down,

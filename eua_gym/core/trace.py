@@ -50,6 +50,8 @@ class Trace:
         slot_seconds: The length of a slot.
         start_time: The start of slot 0, which needs slot_seconds. It is a datetime that is naive
             or has a ZoneInfo or a datetime.timezone, a timedelta for a time of day, or seconds.
+        user_features: (n_users, A) your own numbers, for observations, objectives and metrics.
+        server_features: (n_servers, B), likewise.
     """
 
     # Only a trace with a value has the attribute itself, as fingerprints hash those.
@@ -58,6 +60,8 @@ class Trace:
     resource_names: tuple[str, ...] | None = None
     slot_seconds: float | None = None
     start_time: ClockTime | None = None
+    user_features: np.ndarray | None = None
+    server_features: np.ndarray | None = None
 
     def __init__(
         self,
@@ -74,8 +78,16 @@ class Trace:
         resource_names: Sequence[str] | None = None,
         slot_seconds: float | None = None,
         start_time: ClockTime | None = None,
+        user_features: ArrayLike | None = None,
+        server_features: ArrayLike | None = None,
     ) -> None:
-        instance = Instance(users, servers, server_costs)
+        instance = Instance(
+            users,
+            servers,
+            server_costs,
+            user_features=user_features,
+            server_features=server_features,
+        )
         starts = _validate_slots("arrivals", arrivals, instance.n_users, 0)
         lengths = _validate_slots("durations", durations, instance.n_users, 1)
         if n_slots is not None:
@@ -127,6 +139,10 @@ class Trace:
         self.users = instance.users
         self.servers = instance.servers
         self.server_costs = instance.server_costs
+        if instance.user_features is not None:
+            self.user_features = instance.user_features
+        if instance.server_features is not None:
+            self.server_features = instance.server_features
         self.n_users = instance.n_users
         self.n_servers = instance.n_servers
         self.n_resources = instance.n_resources
@@ -223,6 +239,8 @@ class Trace:
             self.server_costs,
             paths=paths,
             n_slots=self.horizon,
+            user_features=None if self.user_features is None else self.user_features[rows],
+            server_features=self.server_features,
             **metadata,
         )
 
@@ -234,6 +252,8 @@ class Trace:
             "arrivals": self.arrivals,
             "durations": self.durations,
             "server_costs": self.server_costs,
+            "user_features": self.user_features,
+            "server_features": self.server_features,
             "horizon": None if self.horizon is None else np.array(self.horizon, np.int64),
             "metadata": np.frombuffer(serialize_metadata(self._get_metadata()), np.uint8),
         }
@@ -281,6 +301,7 @@ class Trace:
         if _PICKLED_METADATA in state:
             self._set_metadata(**parse_metadata(vars(self).pop(_PICKLED_METADATA)))
         set_read_only(self.users, self.servers, self.server_costs, self.arrivals, self.durations)
+        set_read_only(self.user_features, self.server_features)
 
     def __repr__(self) -> str:
         sizes = f"{self.n_users} sessions, {self.n_servers} servers, {self.n_slots} slots"
@@ -296,6 +317,8 @@ def _restore_trace(arrays: dict[str, np.ndarray]) -> Trace:
         arrays.get("server_costs"),
         paths=Paths(arrays["indptr"], arrays["waypoints"]) if "indptr" in arrays else None,
         n_slots=int(arrays["horizon"]) if "horizon" in arrays else None,
+        user_features=arrays.get("user_features"),
+        server_features=arrays.get("server_features"),
         **parse_metadata(arrays["metadata"].tobytes()),
     )
 

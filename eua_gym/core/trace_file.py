@@ -1,6 +1,6 @@
 """The trace file: a NumPy archive that holds no code.
 
-Format 1 has the numeric arrays. Format 2 adds `metadata`, the bytes of a JSON object.
+Format 1 has the numeric arrays. Format 2 adds the features, and `metadata`: a JSON object as bytes.
 """
 
 import io
@@ -31,6 +31,8 @@ ARRAY_TYPES = {
     "durations": (np.int64, 1),
     "metadata": (np.uint8, 1),
     "server_costs": (np.float64, 1),
+    "user_features": (np.float64, 2),
+    "server_features": (np.float64, 2),
     "horizon": (np.int64, 0),
     "indptr": (np.int64, 1),
     "waypoints": (np.float64, 2),

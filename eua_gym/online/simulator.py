@@ -157,6 +157,9 @@ class OnlineSimulator(BatchedSimulator[Trace, OnlineData, OnlineState]):
     def get_current_user(self, env_index: int) -> int:
         return int(self.require_reset().state.current_user[env_index])
 
+    def get_user_cursors(self) -> Array:
+        return self.state.current_user
+
     def get_decision(self, env_index: int) -> Decision:
         return Decision(self.get_current_user(env_index), self.get_slot(env_index))
 

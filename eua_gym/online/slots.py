@@ -88,6 +88,10 @@ class SlotCursor:
         instance = SlotInstance.from_validated_arrays(
             users, trace.servers, None, trace.server_costs
         )
+        if trace.user_features is not None:
+            instance.user_features = trace.user_features.take(rows, axis=0)
+            instance.user_features.flags.writeable = False
+        instance.server_features = trace.server_features
         instance.slot = self.slot
         instance.trace = trace
         instance.user_rows = rows

@@ -171,6 +171,8 @@ def observe_candidates(
                 data.distance_cost[index] * distance,
                 data.mean_user_value[index],
             )
+        elif not is_active:
+            candidates.write_cost_features(row, 1.0 * data.relative_costs[index, server], 0.0, 1.0)
         if settings.observe_later_users:
             features = data.pair_features[index, pair]
             for column in range(N_COPIED_FIELDS):

@@ -16,6 +16,7 @@ from eua_gym.core.actions import RESET, SKIP
 from eua_gym.core.candidates import CandidateField, ContextField
 from eua_gym.core.instance import DEMAND_OFFSET, Instance
 from eua_gym.core.objectives import (
+    DEFAULT_SERVER_COST,
     CompiledObjective,
     Objective,
     ObjectiveTerms,
@@ -76,6 +77,7 @@ class StaticSimulator(BatchedSimulator[Instance, StaticData, StaticState]):
             order="ascending",
             observe_users=False,
             observe_objective=self.is_objective_compiled,
+            observe_server_costs=True,
         )
 
     def _create_additional_spaces(
@@ -146,10 +148,19 @@ class StaticSimulator(BatchedSimulator[Instance, StaticData, StaticState]):
             terms.user_values,
         )
         data.server_costs[index, : problem.n_servers] = terms.server_costs
+        if not self.observation_config.observe_objective:
+            data.relative_costs[index, : problem.n_servers] = self._get_relative_costs(problem)
         data.distance_cost[index] = terms.distance_cost
         data.utilization_weight[index] = terms.utilization_weight
         if self.observation_config.has_candidates:
             load_pair_features(self.host_pointer, index, is_ascending)
+
+    def _get_relative_costs(self, instance: Instance) -> np.ndarray | float:
+        """Return the (n_servers,) costs in user values, as if their mean were the default cost."""
+        costs = instance.server_costs
+        if costs is None or not costs.any() or not self.observation_config.observe_server_costs:
+            return 0.0
+        return DEFAULT_SERVER_COST * costs / costs.mean()
 
     def get_episode_length(self, problem: Instance) -> int:
         return problem.n_users
@@ -197,6 +208,12 @@ class StaticSimulator(BatchedSimulator[Instance, StaticData, StaticState]):
         n_users = self.get_problem(env_index).n_users
         index = env_index // self.rollout.samples
         return self._host_data.user_rows[index, :n_users].astype(np.int64)
+
+    def get_user_cursors(self) -> Array:
+        return self.state.step_index
+
+    def _get_cursor_order(self, index: int) -> np.ndarray:
+        return self.get_order(index * self.rollout.samples)
 
     def get_decision(self, env_index: int) -> Decision:
         step = int(self.state.step_index[env_index])

@@ -64,6 +64,7 @@ class StaticData(NamedTuple):
     user_values: Annotated[Array, "float64[problems, users]"]
     mean_user_value: Annotated[Array, "float64[problems]"]  # Of the magnitudes; positive.
     server_costs: Annotated[Array, "float64[problems, servers]"]
+    relative_costs: Annotated[Array, "float32[problems, servers]"]  # Without observe_objective.
     distance_cost: Annotated[Array, "float64[problems]"]
     utilization_weight: Annotated[Array, "float64[problems]"]
 
