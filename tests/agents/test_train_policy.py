@@ -87,8 +87,9 @@ def test_fused_trainers_take_a_generator_and_an_objective(config_type, objective
 
 def test_module_learns_online(tmp_path):
     options = {"n_users": 150, "n_slots": 20, "server_fraction": 0.1, "server_cost": 1}
+    options["seed"] = 2  # Its first weights serve almost nobody; others happen to start near 0.5.
     run = agents.train_policy("mlp", "EUA-Mobile-v0", steps=8, out=tmp_path, **options, **SMALL)
-    assert get_improvement(run) > 0.02
+    assert get_improvement(run) > 0.4
 
 
 @pytest.mark.parametrize(
