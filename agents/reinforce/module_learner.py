@@ -30,6 +30,8 @@ CHUNK_ROWS = {"cpu": 2048, "cuda": 2**19}  # Decisions per backward pass.
 CREDIT_CHUNK_ROWS = {"cpu": 2**15, "cuda": 2**22}  # Decisions per call of gather_credit.
 CHECKED_ROWS = 128  # The decisions of each step whose probabilities are computed twice.
 PPO_CLIP = 0.2
+# With balance, a problem with fewer decisions per episode is weighted as if it had this many.
+MIN_BALANCED_DECISIONS = 250
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +43,8 @@ class ModuleLearnerConfig(ReinforceConfig):
     2, or 8 in an online env or on a GPU."""
     discount: float = 0.99
     """The discount per slot of local credit in an online env."""
+    balance: bool = False
+    """Weight problems equally, not by their number of decisions. It helps the short ones."""
     candidate_columns: int | None = None
     """The leading columns of a candidate that the policy reads. The default is all of them, or
     those of the resumed run or of init. mlp starts further ones with zero weights."""
@@ -52,6 +56,14 @@ class ModuleLearnerConfig(ReinforceConfig):
             check_count("minibatches", self.minibatches, 1, 4096)
         if self.candidate_columns is not None:
             check_count("candidate_columns", self.candidate_columns)
+
+
+def compute_balancing_weights(env_indices: Tensor, samples: int) -> Tensor:
+    """Return (n,) weights with mean 1, and equal sums per problem, for decisions of envs (n,)."""
+    problem_indices = env_indices // samples
+    counts = problem_indices.bincount().clamp(min=samples * MIN_BALANCED_DECISIONS)
+    weights = 1 / counts[problem_indices]
+    return weights / weights.mean()
 
 
 class ModuleLearner(ReinforceLearner[ModuleLearnerConfig, nn.Module]):
@@ -152,7 +164,10 @@ class ModuleLearner(ReinforceLearner[ModuleLearnerConfig, nn.Module]):
             advantages = table[decisions["env_indices"], 0]
         advantages = self._normalize_advantages(advantages, decisions["env_indices"])
         bonus = -config.compute_entropy_weight(index) * decisions["log_probs"]
-        return decisions | {"advantages": advantages + bonus}
+        advantages = advantages + bonus
+        if config.balance:
+            advantages *= compute_balancing_weights(decisions["env_indices"], config.samples)
+        return decisions | {"advantages": advantages}
 
     def _select_batch(self, decisions: dict[str, Tensor], rows: Tensor) -> dict[str, Tensor]:
         names = (*self.prototype.observation_space, "actions", "log_probs", "advantages")

@@ -61,6 +61,7 @@ def add_missing_settings(checkpoint: _Checkpoint) -> None:
     if "shapes" in config:
         shape = config["shapes"].get("candidates")
         config.setdefault("candidate_columns", shape[-1] if shape else None)
+        config.setdefault("balance", False)
     if checkpoint.kind == "online":
         config.setdefault("generator_version", 1)
 

@@ -1,12 +1,17 @@
-"""The training traces of `online`, and their own costs."""
+"""The training traces of `online`, their own costs, and their weights in the loss."""
+
+from dataclasses import replace
 
 import gymnasium
 import numpy as np
 import pytest
+import torch
 
 from agents.online.config import OnlineTraining
+from agents.reinforce.module_learner import compute_balancing_weights
 from eua_gym.online.trace_costs import TraceCosts, TraceWithCosts
 from eua_gym.protocols import RolloutConfig
+from tests.agents.training_cases import CONFIGS
 from tests.eua_gym.test_online_env import make_trace
 
 
@@ -47,3 +52,27 @@ def test_training_traces_have_own_costs_unless_an_option_sets_them(settings, has
     scenario = OnlineTraining(**settings).make_simulator().scenario
     traces = [scenario.sample(seed) for seed in range(8)]
     assert any(isinstance(trace, TraceWithCosts) for trace in traces) == has_own_costs
+
+
+def test_balancing_gives_long_problems_equal_weight_and_short_ones_less():
+    # Three problems with 2 samples each. The last has 1/5 of the 2 * 250 decisions that count.
+    env_indices = torch.arange(6).repeat_interleave(torch.tensor([1500, 500, 300, 300, 40, 60]))
+    weights = compute_balancing_weights(env_indices, samples=2)
+    sums = (env_indices // 2).bincount(weights)
+    assert sums.tolist() == pytest.approx(2700 * np.array([1, 1, 0.2]) / 2.2, rel=1e-4)
+
+
+def test_balance_scales_the_advantages(monkeypatch):
+    monkeypatch.setattr("agents.reinforce.module_learner.MIN_BALANCED_DECISIONS", 1)
+    device = torch.device("cpu")
+
+    def collect_decisions(balance):
+        torch.manual_seed(0)
+        config = replace(CONFIGS["online"], balance=balance).resolve_defaults(device)
+        return config.build_learner(device).collect_decisions(0)
+
+    plain = collect_decisions(balance=False)
+    weights = compute_balancing_weights(plain["env_indices"], CONFIGS["online"].samples)
+    assert weights.min() < weights.max()
+    expected = plain["advantages"] * weights
+    torch.testing.assert_close(collect_decisions(balance=True)["advantages"], expected)
