@@ -8,7 +8,7 @@ import numpy as np
 
 from agents.seeds import make_rng_from_data
 from agents.solvers.objective_option import ObjectiveSolver
-from edgegym.jit import inline, jit
+from edgegym.jit import inline, jit, specialize_kernel
 from edgegym.progress import show_progress
 from edgegym.rng import random_int, random_uniform
 from edgegym.validation import check_count, check_number
@@ -104,7 +104,7 @@ def _breed_child(
 
 @jit
 def _compute_fitness(
-    genes: np.ndarray, terms: ObjectiveTerms, users: np.ndarray, servers: np.ndarray
+    terms: ObjectiveTerms, users: np.ndarray, servers: np.ndarray, genes: np.ndarray
 ) -> np.ndarray:
     """Return the (population,) values of genes (population, n_users), after repair by the rules."""
     demands = users[:, DEMAND_OFFSET:].copy()
@@ -121,16 +121,14 @@ def _compute_fitness(
 
 
 def _call_fitness_function(
-    genes: np.ndarray,
-    function: Objective,
-    instance: Instance,
-    demands: np.ndarray,
-    capacities: np.ndarray,
+    function: Objective, instance: Instance, genes: np.ndarray
 ) -> np.ndarray:
     """Return _compute_fitness for a plain function, less its minimum.
 
     Roulette selection would otherwise depend on the function's constant term.
     """
+    demands = instance.demands
+    capacities = instance.capacities
     allocations = (rules.apply_actions(demands, capacities, row)[0] for row in genes)
     values = np.array([call_scalar_function(function, instance, row) for row in allocations])
     return values - values.min()
@@ -175,25 +173,37 @@ def _breed_generation(
         )
 
 
-def _evolve_population(
-    key: int,
-    settings: EvolutionSettings,
-    alleles: Coverage,
-    compute_fitness: Callable[[np.ndarray], np.ndarray],
-) -> np.ndarray:
-    """Return the (n_users,) genes of the last generation's fittest individual.
+def _bind_fitness(
+    objective: Objective, instance: Instance, genes: np.ndarray
+) -> Callable[[np.ndarray], np.ndarray]:
+    """Return a function from an array such as genes (population, n_users) to its fitness."""
+    if not isinstance(objective, CompiledObjective):
+        return partial(_call_fitness_function, objective, instance)
+    arguments = (objective.get_terms(instance), instance.users, instance.servers)
+    return partial(specialize_kernel(_compute_fitness, *arguments, genes), *arguments)
 
-    alleles lists the values of each user's gene.
-    """
+
+def _evolve_population(
+    key: int, settings: EvolutionSettings, objective: Objective, instance: Instance
+) -> np.ndarray:
+    """Return the (n_users,) genes of the last generation's fittest individual."""
+    alleles = instance.coverage  # The possible values of each user's gene.
+    if not isinstance(objective, CompiledObjective):
+        alleles = _add_cloud_alleles(alleles)
     genes = _sample_population(key, settings.population, alleles)
     children = np.empty_like(genes)
+    compute_fitness = _bind_fitness(objective, instance, genes)
+    fitness = compute_fitness(genes)
+    breed_generation = specialize_kernel(
+        _breed_generation, key, settings, 0, genes, fitness, alleles, children
+    )
     with show_progress("ga") as report_progress:
         for generation in range(settings.generations):
-            fitness = compute_fitness(genes)
-            _breed_generation(key, settings, generation, genes, fitness, alleles, children)
+            breed_generation(key, settings, generation, genes, fitness, alleles, children)
             genes, children = children, genes
+            fitness = compute_fitness(genes)
             report_progress(generation / settings.generations)
-    return genes[compute_fitness(genes).argmax()]
+    return genes[fitness.argmax()]
 
 
 def _add_cloud_alleles(coverage: Coverage) -> Coverage:
@@ -257,25 +267,6 @@ class GeneticAgent(ObjectiveSolver):
         gene_count = self.settings.population * instance.n_users
         check_count("population × users", gene_count, 1, self.MAX_GENES)
         key = int(make_rng_from_data(self.seed, instance.users).integers(2**62))
-        demands = instance.demands
-        capacities = instance.capacities
-        if isinstance(self.objective, CompiledObjective):
-            alleles = instance.coverage
-            compute_fitness = partial(
-                _compute_fitness,
-                terms=self.objective.get_terms(instance),
-                users=instance.users,
-                servers=instance.servers,
-            )
-        else:
-            alleles = _add_cloud_alleles(instance.coverage)
-            compute_fitness = partial(
-                _call_fitness_function,
-                function=self.objective,
-                instance=instance,
-                demands=demands,
-                capacities=capacities,
-            )
-        genes = _evolve_population(key, self.settings, alleles, compute_fitness)
-        allocation, _, _ = rules.apply_actions(demands, capacities, genes)
+        genes = _evolve_population(key, self.settings, self.objective, instance)
+        allocation, _, _ = rules.apply_actions(instance.demands, instance.capacities, genes)
         return allocation

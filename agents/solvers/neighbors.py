@@ -1,6 +1,7 @@
 """Random feasible neighbors of an allocation, for a search that knows nothing of its objective."""
 
 import copy
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -12,12 +13,14 @@ from eua_gym.core.coverage import transpose_coverage
 from eua_gym.core.instance import Instance
 from eua_gym.core.rules import CLOUD
 
-# The probabilities of the moves on a server. Every other move relocates a user.
+# The probabilities of the moves on many users. Every other move relocates one user.
+SHORTEN_PROBABILITY = 0.02
 CLOSE_PROBABILITY = 0.1
 FILL_PROBABILITY = 0.1
 FURTHER_MOVE_PROBABILITY = 0.15  # After each move of one neighbor.
 SWAP_PROBABILITY = 0.25  # That a relocation evicts a user although the server has capacity.
 DROP_PROBABILITY = 0.15  # That a move leaves its evicted users in the cloud.
+MAX_SHORTENING = 0.3  # As a share of the longest distance.
 MAX_FILL_COUNT = 8  # Users.
 MAX_ATTEMPTS = 20  # Moves that may leave the allocation unchanged, before it is returned as it is.
 # Bonuses of a server for an evicted user. They outweigh the other terms, which are at most 1.
@@ -100,11 +103,13 @@ def _move_user(problem: Neighborhood, neighbor: _Neighbor, user: int, server: in
 
 
 @inline
-def _compute_proximity(problem: Neighborhood, user: int, server: int) -> float:
-    """Return a number in (0, 1] that decreases with the distance."""
+def _compute_distance(problem: Neighborhood, user: int, server: int) -> float:
+    """Return the meters from the user to a server; 0 for CLOUD."""
+    if server == CLOUD:
+        return 0.0
     x = problem.positions[user, 0]
     y = problem.positions[user, 1]
-    return 1 / (1 + rules.compute_squared_distance(problem.servers, server, x, y))
+    return math.sqrt(rules.compute_squared_distance(problem.servers, server, x, y))
 
 
 @inline
@@ -128,7 +133,7 @@ def _reinsert_users(
                 continue
             score = _draw_uniform(neighbor)
             if prefers_near:
-                score = _compute_proximity(problem, user, server)
+                score = 1 / (1 + _compute_distance(problem, user, server))
             score += ACTIVE_BONUS * (prefers_active and neighbor.user_counts[server] > 0)
             score += VACATED_BONUS * (server == vacated)
             if score > best_score:
@@ -198,8 +203,8 @@ def _fill_server(problem: Neighborhood, neighbor: _Neighbor, server: int) -> Non
         previous = neighbor.allocation[user]
         is_eligible = previous == CLOUD or (
             takes_served_users
-            and _compute_proximity(problem, user, server)
-            > _compute_proximity(problem, user, previous)
+            and _compute_distance(problem, user, server)
+            < _compute_distance(problem, user, previous)
         )
         if is_eligible and _has_capacity(problem, neighbor, user, server):
             _move_user(problem, neighbor, user, server)
@@ -209,7 +214,34 @@ def _fill_server(problem: Neighborhood, neighbor: _Neighbor, server: int) -> Non
 
 
 @inline
+def _shorten_distances(problem: Neighborhood, neighbor: _Neighbor) -> None:
+    """Move each user beyond a random limit to the nearest feasible server within it, or to CLOUD.
+
+    An objective of the longest distance is constant under almost every move of one user.
+    """
+    longest = 0.0
+    for user in problem.covered_users:
+        longest = max(longest, _compute_distance(problem, user, neighbor.allocation[user]))
+    limit = longest * (1 - MAX_SHORTENING * _draw_uniform(neighbor))
+    for user in problem.covered_users:
+        if _compute_distance(problem, user, neighbor.allocation[user]) <= limit:
+            continue
+        best_server = CLOUD
+        best_distance = limit
+        for pair in range(problem.indptr[user], problem.indptr[user + 1]):
+            server = read_index(problem.server_indices, pair)
+            distance = _compute_distance(problem, user, server)
+            if distance < best_distance and _has_capacity(problem, neighbor, user, server):
+                best_server = server
+                best_distance = distance
+        _move_user(problem, neighbor, user, best_server)
+
+
+@inline
 def _apply_random_move(problem: Neighborhood, neighbor: _Neighbor) -> None:
+    if _draw_uniform(neighbor) < SHORTEN_PROBABILITY:
+        _shorten_distances(problem, neighbor)
+        return
     user = problem.covered_users[_draw_index(neighbor, len(problem.covered_users))]
     sample = _draw_uniform(neighbor)
     if sample >= CLOSE_PROBABILITY + FILL_PROBABILITY:

@@ -23,7 +23,7 @@ from eua_gym.static.env import EUAEnv
 STATIC_AGENTS = {*STATIC_HEURISTICS, "ga", "optimal", "search", "serve-most", "graph"}
 STATIC_AGENTS |= {"dsam", "dsam-melbourne", "cloud", "marginal-gain"}
 ONLINE_AGENTS = {*HEURISTICS, "hindsight", "upper-bound", "online", "online-deua", "online-geam"}
-ONLINE_AGENTS |= {"cloud"}
+ONLINE_AGENTS |= {"cloud", "marginal-gain"}
 STATION_AGENTS = {"random", "deadline", "always", "random-station", *SCHEDULERS, "ippo"}
 STATIC_OPTIONS = {"n_users": 25, "server_fraction": 0.1, "capacity_mean": 10}
 ONLINE_OPTIONS = STATIC_OPTIONS | {"n_slots": 8, "server_cost": 0.5, "distance_cost": 0.001}
@@ -101,7 +101,6 @@ def test_evaluate_equals_the_sum_of_step_rewards(env_id, name, request):
     env = RewardRecorder(gymnasium.make(env_id, **options))
     if name not in (STATIC_AGENTS if is_static else ONLINE_AGENTS):
         message = "station agent|static instances|online env|trained on|cannot be used in an env"
-        message += "|cannot play traces"
         with pytest.raises(ValueError, match=message):
             agents.evaluate([agent], env_id, 1, **options)
         with pytest.raises(ValueError, match=message):

@@ -91,6 +91,16 @@ def test_search_is_never_worse_than_marginal_gain():
     assert value >= count_odd_users(instance, expected) > 5
 
 
+def test_search_shortens_a_maximum_distance_that_many_users_share():
+    def objective(instance, allocation):
+        return (allocation >= 0).sum() - instance.compute_distances(allocation).max()
+
+    # The near server is 1 m from each user, and the far one 9 m. Both can hold them all.
+    instance = Instance([[0, 0, 1]] * 60, [[9, 0, 10, 60], [1, 0, 10, 60]])
+    agent = agents.load("search", objective=objective, start="mcf", steps=300)
+    assert objective(instance, agent.improve(instance, np.zeros(60, int))) == 59
+
+
 def test_search_ends_with_a_time_budget():
     agent = agents.load("search", objective=count_odd_users, start="mcf", seconds=0.02)
     instance = sample_instance(0)
