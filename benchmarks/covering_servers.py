@@ -49,7 +49,7 @@ def create_episode(observation: str, name: str, trace: Trace) -> Callable[[], ob
 def time_decisions() -> None:
     """CPU microseconds per decision, with 10, 100, 1,000 and 3,000 covering servers"""
     traces = [create_trace(count) for count in SERVER_COUNTS]
-    factories = {
+    factories: dict[str, Callable[[str, Trace], Callable[[], object]]] = {
         "evaluate": create_evaluation,
         "run_episode, servers": partial(create_episode, "servers"),
         "run_episode, candidates": partial(create_episode, "candidates"),

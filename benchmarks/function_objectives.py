@@ -12,7 +12,7 @@ from benchmarks.harness import format_mean, print_result, run_sections
 from eua_gym import Instance, Scenario
 from eua_gym.core.objectives import Objective
 
-FIRST_SEED = 100_000  # Tuning used seeds below 1,000.
+FIRST_SEED = 200_000  # Tuning used only lower seeds.
 BASELINES = ("cloud", "marginal-gain", *STATIC_HEURISTICS)
 SMALL_SERVER_COUNT = 4
 SMALL_USER_COUNT = 8
