@@ -10,7 +10,7 @@ from benchmarks.cities import make_uniform_servers
 from benchmarks.harness import format_mean, print_result, run_sections
 from eua_gym import TraceGenerator
 
-BOUND = ("upper-bound", {"steps": 300})
+BOUND = "upper-bound"
 LINEAR_BOUND = ("upper-bound", {"steps": 0})
 ENV_IDS = ("EUA-Online-v0", "EUA-Mobile-v0")
 ROUNDING = 1e-9

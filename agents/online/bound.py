@@ -26,7 +26,7 @@ from eua_gym.online.objective import OnlineObjective, compute_slot_value
 from eua_gym.online.simulator import OnlineSimulator
 from eua_gym.simulator import Simulator
 
-DEFAULT_STEP_COUNT = 0
+DEFAULT_STEP_COUNT = 300
 # An LP's time grows faster than its size. So a window with a larger period gets LPs only if the
 # Lagrangian relaxation has not converged.
 MAX_LP_PAIRS = 5_000

@@ -139,8 +139,7 @@ def test_graph_positions_equal_the_envs():
 
 
 def test_moving_users_lower_the_bound_by_10_points():
-    bounds = {count: ("upper-bound", {"steps": count}) for count in (0, 100)}
-    labeled_bounds = {f"{count} steps": bound for count, bound in bounds.items()}
-    results = agents.evaluate(labeled_bounds, "EUA-Mobile-v0", 1, n_users=200, n_slots=20)
+    bounds = [("upper-bound", {"steps": 0}), "upper-bound"]
+    results = agents.evaluate(bounds, "EUA-Mobile-v0", 1, n_users=200, n_slots=20)
     linear_bound, lagrangian_bound = results.rows["reward"]
     assert lagrangian_bound < linear_bound - 0.1
