@@ -342,8 +342,10 @@ def list_reward_recorders():
             record = partial(record_rewards, name, env_id)
             recorders[f"{name}, {env_id}, defaults"] = partial(record, 1)
             recorders[f"{name}, {env_id}, options"] = partial(record, 3, **SMALL_TRACE, **ALL_COSTS)
-        for name in ("hindsight", "upper-bound"):
-            record = partial(record_rewards, name, env_id, 2, **TINY_TRACE)
+        # The release's bound is that of the slots alone. tests/agents checks the tighter one.
+        offline_agents = {"hindsight": "hindsight", "upper-bound": ("upper-bound", {"steps": 0})}
+        for name, agent in offline_agents.items():
+            record = partial(record_rewards, agent, env_id, 2, **TINY_TRACE)
             recorders[f"{name}, {env_id}, default costs"] = record
             recorders[f"{name}, {env_id}, options"] = partial(record, **LINEAR_COSTS)
     return recorders
