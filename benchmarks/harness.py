@@ -11,7 +11,7 @@ from typing import Any
 
 import pandas as pd
 
-from agents.evaluation.statistics import compute_ci_half_width, format_interval
+from agents.estimates import compute_ci_half_width, format_interval
 from eua_gym import Instance
 
 MELBOURNE = "EUA-Melbourne-v0"

@@ -1,33 +1,21 @@
 """Draws the means and confidence intervals of an evaluation. Every label is literal text."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from edgegym.files import save_figure
+from agents.figures import FIGURE_HEIGHT, FIGURE_WIDTH, GRID_OPACITY
 from edgegym.rendering import create_figure, disable_markup
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 # Sizes in inches.
-FIGURE_WIDTH = 7
-SWEEP_HEIGHT = 4.2
 MARGIN_HEIGHT = 1.2
 AGENT_ROW_HEIGHT = 0.35
 
 CAP_SIZE = 3  # Points.
-GRID_OPACITY = 0.3
-
-
-def save_axes(axes: Axes, path: str | Path | None) -> None:
-    """Write the figure of axes, unless path is None."""
-    if path is not None:
-        figure = axes.get_figure(root=True)
-        assert figure is not None
-        save_figure(figure, path)
 
 
 def plot_agents(means: pd.Series, half_widths: pd.Series, metric_label: str) -> Axes:
@@ -63,7 +51,7 @@ def plot_sweep(
         metric_label: The label of the y axis.
     """
     x_option, *other_options = settings
-    figure = create_figure(FIGURE_WIDTH, SWEEP_HEIGHT)
+    figure = create_figure(FIGURE_WIDTH, FIGURE_HEIGHT)
     axes = figure.subplots()
     keys = means.index.to_frame(index=False)
     positions = keys[x_option].to_numpy()

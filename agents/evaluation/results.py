@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from agents.estimates import Estimate, estimate_mean, format_interval, format_share
 from agents.evaluation.exports import format_latex, save_frame
 from agents.evaluation.marks import BOUND_NOTE, Mark, compute_marks, resolve_directions
-from agents.evaluation.plots import plot_agents, plot_sweep, save_axes
-from agents.evaluation.statistics import Estimate, estimate_mean, format_interval, format_share
+from agents.evaluation.plots import plot_agents, plot_sweep
+from agents.figures import save_axes
 from edgegym.files import write_atomically
 from edgegym.validation import check_count
 

@@ -6,9 +6,9 @@ from functools import singledispatchmethod
 import numpy as np
 
 from agents.marginal_gain.online import OnlineMarginalGainPlayer
-from agents.marginal_gain.static import allocate_by_marginal_gain
 from agents.players.allocation import AllocationPlayer
 from agents.players.base import Player
+from agents.solvers.marginal_gain import allocate_by_marginal_gain
 from agents.solvers.objective_option import ObjectiveSolver
 from edgegym.validation import check_choice, reject_options
 from eua_gym.core.instance import Instance, check_instance

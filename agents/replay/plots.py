@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from agents.figures import GRID_OPACITY
 from agents.replay.result import Replay
 from edgegym.rendering import create_figure, disable_markup
 from eua_gym import Trace
@@ -21,7 +22,6 @@ FIGURE_SIZE = (9, 5.5)  # Inches.
 MAX_BINS = 400
 MAX_LABEL_LENGTH = 48
 LINE_STYLES = ("-", "--", ":", "-.")  # Lines that coincide stay visible.
-GRID_OPACITY = 0.3
 SECONDS_PER_HOUR = 3600
 MAX_FIXED_OFFSET_SECONDS = 48 * SECONDS_PER_HOUR
 HEADROOM = 1.05

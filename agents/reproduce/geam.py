@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from agents.evaluation.statistics import format_interval
+from agents.estimates import format_interval
 from agents.evaluation.sweep import evaluate
 from agents.reproduce.benchmark_training import train_benchmark_agent
 from eua_gym import Trace, TraceGenerator

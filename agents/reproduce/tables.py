@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from agents.estimates import compute_ci_half_width, format_interval, format_share
 from agents.evaluation.exports import format_latex, format_markdown, save_frame
 from agents.evaluation.results import Results
-from agents.evaluation.statistics import compute_ci_half_width, format_interval, format_share
 from agents.reproduce.figures import FIGURE_NUMBERS, get_figure_filename, select_experiment_set
 from agents.reproduce.published import (
     SETS,

@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from agents.heuristics.static import run_all_heuristics
-from agents.marginal_gain.static import allocate_by_marginal_gain
 from agents.planning.problem import build_problem
 from agents.planning.ranking import rank_allocation
 from agents.planning.steps import StepBudget
@@ -18,6 +17,7 @@ from agents.protocols import Agent, Optimizer
 from agents.registry import load
 from agents.seeds import make_rng_from_data
 from agents.solvers.function_annealing import FUNCTION_BUDGET, anneal_function
+from agents.solvers.marginal_gain import allocate_by_marginal_gain
 from agents.solvers.objective_option import ObjectiveSolver
 from agents.solvers.schedules import AnnealingObjective, LinearCoefficients, Schedule, run_annealing
 from edgegym.validation import check_count, check_positive

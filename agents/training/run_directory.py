@@ -132,7 +132,7 @@ def save_learning_curve(run: Path, references: dict[str, float] | None = None) -
         run: A run directory.
         references: Rewards to draw as horizontal lines, by label.
     """
-    from agents.evaluation.curves import plot_learning_curves  # Training needs no pandas.
+    from agents.curves import plot_learning_curves  # Training needs no pandas.
 
     image_path = run / "learning_curve.png"
     plot_learning_curves({"validation": run}, image_path, references=references)

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from agents.evaluation.plots import FIGURE_WIDTH, GRID_OPACITY, SWEEP_HEIGHT, save_axes
-from agents.evaluation.statistics import estimate_mean
+from agents.estimates import estimate_mean
+from agents.figures import FIGURE_HEIGHT, FIGURE_WIDTH, GRID_OPACITY, save_axes
 from agents.run_log import LOG_FILENAME, SELECTION_METRIC
 from edgegym.rendering import create_figure, disable_markup
 
@@ -82,7 +82,7 @@ def plot_learning_curves(
     if not groups:
         raise ValueError("runs must have at least one group")
     curves = {label: _estimate_curve(label, group, metric, x) for label, group in groups.items()}
-    figure = create_figure(FIGURE_WIDTH, SWEEP_HEIGHT)
+    figure = create_figure(FIGURE_WIDTH, FIGURE_HEIGHT)
     axes = figure.subplots()
     lines = []
     for label, curve in curves.items():
