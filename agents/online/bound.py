@@ -94,7 +94,9 @@ class _BoundComputation:
         offsets = users[pair_users, :2] - servers[period.coverage.server_indices, :2]
         user_values = self.user_values[period.users]
         distances = np.hypot(*offsets.T)
-        pair_values = compute_slot_value(self.objective, user_values[pair_users], 0.0, distances)
+        pair_values = compute_slot_value(
+            self.objective.costs, user_values[pair_users], 0.0, distances
+        )
         model = MILPModel(Instance(users, servers), pair_values, hull_deadline=0)
         coefficients = model.get_coefficients(pair_values, self.activity_costs)
         result = model.maximize(coefficients, self.time_limit, relax=True)

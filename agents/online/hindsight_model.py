@@ -46,10 +46,12 @@ def _iterate_arcs(
             is_served = server != CLOUD
             needs_decision = ~is_covered[:, server] if is_served else is_newly_covered
             end = start + 1 + int(np.append(needs_decision[start + 1 :], True).argmax())
-            value = compute_decision_value(objective, start == 0, is_served)
+            value = compute_decision_value(objective.costs, start == 0, is_served)
             if is_served:
                 distance = distances[start:end, server].sum()
-                value += compute_slot_value(objective, user_value * (end - start), 0.0, distance)
+                value += compute_slot_value(
+                    objective.costs, user_value * (end - start), 0.0, distance
+                )
             decision_offsets.add(end)
             yield Arc(user, arrival + start, arrival + end, server, value)
 
@@ -117,7 +119,7 @@ class HindsightModel:
         """Return the server of each decision, if a solution is found, and a bound on the score."""
         costs = self.objective.get_server_costs(self.trace)
         activity_values = [
-            compute_slot_value(self.objective, 0.0, costs[server], 0.0)
+            compute_slot_value(self.objective.costs, 0.0, costs[server], 0.0)
             for server, _ in self._activity_columns
         ]
         coefficients = np.array([arc.value for arc in self.arcs] + activity_values)

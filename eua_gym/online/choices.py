@@ -38,14 +38,16 @@ def evaluate_choice(
     is_arrival = bool(data.arrivals[index, user] == state.slot[env])
     is_served = server != rules.CLOUD
     n_slots = int(data.n_slots[index])
-    value = terms.compute_decision_value(objective, is_arrival, is_served)
+    value = terms.compute_decision_value(data.costs[index], is_arrival, is_served)
     if not is_served:
         return float(value / data.user_slot_count[index])
 
     is_idle = state.user_counts[env, server] == 0
     distance = math.dist(state.positions[env, user], data.servers[index, server, :2])
     cost = data.server_costs[index, server] * is_idle
-    value += terms.compute_slot_value(objective, data.user_values[index, user], cost, distance)
+    value += terms.compute_slot_value(
+        data.costs[index], data.user_values[index, user], cost, distance
+    )
     value /= data.user_slot_count[index]
     if is_arrival and objective.experience_weight != 0:
         arrival_count = int(state.slot_arrival_count[env])

@@ -7,6 +7,7 @@ A cost per slot that is linear in a user's or a server's properties belongs in g
 get_server_costs, and a cost per decision in compute_decision_value.
 """
 
+from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,17 @@ EXPERIENCE_UNIT = 100.0  # Meters.
 
 class OverriddenCostError(ValueError):
     """The option server_cost was given, and a trace has its own server costs."""
+
+
+class CostField(IntEnum):
+    """The coefficients that may differ between the traces of a simulator.
+
+    They are the elements of an array, as a CUDA kernel cannot construct a NamedTuple.
+    """
+
+    MIGRATION = 0
+    DISTANCE = 1
+    REJECTION = 2
 
 
 class OnlineObjective(NamedTuple):
@@ -44,6 +56,11 @@ class OnlineObjective(NamedTuple):
     def is_linear(self) -> bool:
         """Whether the slot and decision values are the whole score."""
         return self.experience_weight == 0 and self.utilization_weight == 0
+
+    @property
+    def costs(self) -> np.ndarray:
+        """(3,) by CostField."""
+        return np.array([self.migration_cost, self.distance_cost, self.rejection_cost], float)
 
     def get_user_values(self, trace: Trace) -> np.ndarray:
         """Return the (n_users,) values per served slot."""
@@ -69,22 +86,23 @@ DEFAULT_OBJECTIVE = OnlineObjective(
 
 @inline
 def compute_slot_value[T: (float, np.ndarray)](
-    objective: OnlineObjective, user_value: T, server_cost: float, distance: T
+    costs: np.ndarray, user_value: T, server_cost: float, distance: T
 ) -> T:
     """Return the value of served users and active servers, given their sums.
 
-    The arguments are sums of get_user_values, of get_server_costs and of meters between a user and
-    its server. The value is linear, so they may cover one pair, one server or all, over any slots.
+    costs is (3,), by CostField. The other arguments are sums of get_user_values, of
+    get_server_costs and of meters between a user and its server. The value is linear, so they may
+    cover one pair, one server or all, over any slots.
     """
-    return user_value - server_cost - objective.distance_cost * distance
+    return user_value - server_cost - costs[CostField.DISTANCE] * distance
 
 
 @inline
-def compute_decision_value(objective: OnlineObjective, is_arrival: bool, is_served: bool) -> float:
+def compute_decision_value(costs: np.ndarray, is_arrival: bool, is_served: bool) -> float:
     """Return the value, at most 0, of sending a user to a server or to the cloud."""
     if is_arrival:
-        return 0.0 if is_served else -objective.rejection_cost
-    return -objective.migration_cost if is_served else 0.0
+        return 0.0 if is_served else -costs[CostField.REJECTION]
+    return -costs[CostField.MIGRATION] if is_served else 0.0
 
 
 @inline

@@ -15,9 +15,8 @@ from eua_gym.core.instance import RADIUS_COLUMN
 from eua_gym.core.server_table import write_user_row
 from eua_gym.online import history, movement, scoring
 from eua_gym.online.features import OnlineCandidateField, OnlineContextField
-from eua_gym.online.objective import compute_decision_value, compute_slot_value
+from eua_gym.online.objective import CostField, compute_decision_value, compute_slot_value
 from eua_gym.online.state import OnlineData, OnlineSettings, OnlineState
-from eua_gym.online.trace_costs import get_trace_objective
 
 # The mean duration starts as if PRIOR_SESSION_COUNT users had stayed for PRIOR_DURATION slots.
 PRIOR_DURATION = 30.0
@@ -263,8 +262,7 @@ def _write_context(
         data.demands[index, user], state.inverse_references[env, candidates.MEDIUM]
     )
     is_arrival = data.arrivals[index, user] == slot
-    objective = get_trace_objective(data, settings, index)
-    assignment_cost = abs(compute_decision_value(objective, is_arrival, True))
+    assignment_cost = abs(compute_decision_value(data.costs[index], is_arrival, True))
     cost_scale = MIGRATION_COST_SCALE * _get_value_unit(data, settings, index)
     utilization = scoring.compute_current_utilization(data, state, env, index)
     window = history.RECENCY_WINDOW * (1 - history.RECENCY_DECAY ** (slot + 1.0))
@@ -305,12 +303,12 @@ def observe_candidates(
     mean_duration = _estimate_mean_duration(state, env)
     candidates.clear_rows(rows, state.candidate_count[env])
     state.candidate_count[env] = count
-    objective = get_trace_objective(data, settings, index)
+    objective = settings.objective
     value_unit = _get_value_unit(data, settings, index)
     remaining_slots = _estimate_remaining_slots(data, state, settings, env, index, mean_duration)
     is_arrival = data.arrivals[index, user] == state.slot[env]
-    cloud_value = compute_decision_value(objective, is_arrival, False)
-    decision_gain = compute_decision_value(objective, is_arrival, True) - cloud_value
+    cloud_value = compute_decision_value(data.costs[index], is_arrival, False)
+    decision_gain = compute_decision_value(data.costs[index], is_arrival, True) - cloud_value
     active_count = 0
     for position in range(count):
         row = rows[position]
@@ -332,7 +330,7 @@ def observe_candidates(
         cost = data.server_costs[index, server]
         activation_cost = 0.0 if is_active else cost
         candidates.write_cost_features(
-            row, activation_cost, objective.distance_cost * distance, value_unit
+            row, activation_cost, data.costs[index, CostField.DISTANCE] * distance, value_unit
         )
         dwell_time = movement.compute_dwell_time(
             data.servers[index, server],
@@ -344,7 +342,7 @@ def observe_candidates(
         row[OnlineCandidateField.DWELL_TIME] = saturate(dwell_time, DWELL_SCALE)
         row[OnlineCandidateField.RELATIVE_COST] = saturate(cost, data.mean_server_cost[index])
         served_slots = max(min(remaining_slots, dwell_time), 1.0)
-        slot_value = compute_slot_value(objective, objective.user_value, 0.0, distance)
+        slot_value = compute_slot_value(data.costs[index], objective.user_value, 0.0, distance)
         net_value = slot_value + decision_gain / served_slots
         row[OnlineCandidateField.NET_VALUE] = saturate(net_value, value_unit)
         row[OnlineCandidateField.NET_VALUE_ALONE] = saturate(

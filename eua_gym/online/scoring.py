@@ -12,7 +12,6 @@ from eua_gym.online.objective import (
     compute_utilization_reward,
 )
 from eua_gym.online.state import InfoField, OnlineData, OnlineSettings, OnlineState
-from eua_gym.online.trace_costs import get_trace_objective
 
 
 @inline
@@ -43,12 +42,12 @@ def _compute_marginal_utilization(
 def _record_server_rewards(
     data: OnlineData, state: OnlineState, settings: OnlineSettings, env: int, index: int
 ) -> None:
-    objective = get_trace_objective(data, settings, index)
+    objective = settings.objective
     for server in range(data.n_servers[index]):
         if state.user_counts[env, server] == 0:
             continue
         value = compute_slot_value(
-            objective,
+            data.costs[index],
             state.server_values[env, server],
             data.server_costs[index, server],
             state.server_distances[env, server],
@@ -81,9 +80,12 @@ def score_slot(
     data: OnlineData, state: OnlineState, settings: OnlineSettings, env: int, index: int
 ) -> None:
     """Add the current slot, whose decisions are made, to the score and the metrics."""
-    objective = get_trace_objective(data, settings, index)
+    objective = settings.objective
     value = compute_slot_value(
-        objective, state.served_value[env], state.active_cost[env], state.served_distance[env]
+        data.costs[index],
+        state.served_value[env],
+        state.active_cost[env],
+        state.served_distance[env],
     )
     state.info[env, InfoField.REWARD] += value / data.user_slot_count[index]
     if objective.utilization_weight != 0:
@@ -105,12 +107,12 @@ def score_decision(
     server: int,
 ) -> None:
     """Add the current user's assignment to a server or CLOUD to the score and the metrics."""
-    objective = get_trace_objective(data, settings, index)
+    objective = settings.objective
     user = state.current_user[env]
     is_arrival = data.arrivals[index, user] == state.slot[env]
     is_served = server != rules.CLOUD
     user_slot_count = data.user_slot_count[index]
-    reward = compute_decision_value(objective, is_arrival, is_served) / user_slot_count
+    reward = compute_decision_value(data.costs[index], is_arrival, is_served) / user_slot_count
     if is_served and is_arrival and objective.experience_weight != 0:
         reward += compute_experience_reward(
             objective,
@@ -123,5 +125,7 @@ def score_decision(
     state.migration_count[env] += is_served and not is_arrival
     if is_served and settings.record_credit:
         # The cloud has no share, so the server gets the gain over it.
-        cloud_reward = compute_decision_value(objective, is_arrival, False) / user_slot_count
+        cloud_reward = (
+            compute_decision_value(data.costs[index], is_arrival, False) / user_slot_count
+        )
         state.server_rewards[env, state.slot[env], server] += reward - cloud_reward

@@ -64,9 +64,7 @@ class OnlineData(NamedTuple):
     user_values: Annotated[Array, "float64[problems, users]"]
     server_costs: Annotated[Array, "float64[problems, servers]"]
     mean_server_cost: Annotated[Array, "float64[problems]"]  # Positive.
-    migration_cost: Annotated[Array, "float64[problems]"]  # This and the next two are TraceCosts.
-    distance_cost: Annotated[Array, "float64[problems]"]
-    rejection_cost: Annotated[Array, "float64[problems]"]
+    costs: Annotated[Array, "float64[problems, 3]"]  # By CostField.
 
 
 class OnlineState(NamedTuple):

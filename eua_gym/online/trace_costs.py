@@ -2,14 +2,13 @@
 
 from typing import NamedTuple, Self
 
-from edgegym.jit import inline
 from eua_gym.core.trace import Trace
 from eua_gym.online.objective import OnlineObjective
-from eua_gym.online.state import OnlineData, OnlineSettings
+from eua_gym.online.state import OnlineData
 
 
 class TraceCosts(NamedTuple):
-    """The coefficients of OnlineObjective that may differ between the traces of a simulator."""
+    """The coefficients of OnlineObjective that a trace may have, in the order of CostField."""
 
     migration_cost: float
     distance_cost: float
@@ -34,22 +33,4 @@ def load_trace_costs(
     data: OnlineData, index: int, trace: Trace, objective: OnlineObjective
 ) -> None:
     """Write the trace's own costs, or else those of objective, to row index of data."""
-    costs = trace.costs if isinstance(trace, TraceWithCosts) else objective
-    data.migration_cost[index] = costs.migration_cost
-    data.distance_cost[index] = costs.distance_cost
-    data.rejection_cost[index] = costs.rejection_cost
-
-
-@inline
-def get_trace_objective(data: OnlineData, settings: OnlineSettings, index: int) -> OnlineObjective:
-    """Return the coefficients that apply to the trace in row index of data."""
-    shared = settings.objective
-    return OnlineObjective(
-        shared.user_value,
-        shared.server_cost,
-        data.migration_cost[index],
-        data.distance_cost[index],
-        data.rejection_cost[index],
-        shared.experience_weight,
-        shared.utilization_weight,
-    )
+    data.costs[index] = trace.costs if isinstance(trace, TraceWithCosts) else objective.costs
