@@ -1,4 +1,4 @@
-"""A reward of revenue less power and latency for moving users: its quality and its overhead."""
+"""A reward of revenue less power and latency: its quality and its overhead."""
 
 import tempfile
 import time
@@ -29,8 +29,8 @@ BASELINES = (
 IDLE_POWER = 1.5
 PEAK_LOAD_POWER = 6.0
 LATENCY_COST_PER_METER = 0.003
-TRAINING_STEPS = 100
-TEST_TRACE_COUNT = 50
+SLOT_COUNT = 240
+TEST_TRACE_COUNT = 30
 TIMED_STEPS = 4000
 VECTOR_ENV_COUNT = 64
 
@@ -48,27 +48,29 @@ def compute_profit(
     return revenues - IDLE_POWER * (loads > 0) - PEAK_LOAD_POWER * utilizations**3
 
 
-def train_and_compare() -> None:
-    """the return per slot of mlp and of each baseline, on 50 traces"""
-    for env_id in ENV_IDS:
-        with tempfile.TemporaryDirectory() as directory:
-            start_time = time.perf_counter()
-            run = agents.train_policy(
-                "mlp",
-                env_id,
-                objective=compute_profit,
-                steps=TRAINING_STEPS,
-                out=directory,
-                progress=False,
-            )
-            print_result(f"{env_id}: training", f"{time.perf_counter() - start_time:.0f} s")
-            entries = {name: name for name in BASELINES} | {"mlp": str(run)}
-            rows = agents.evaluate(
-                entries, env_id, TEST_TRACE_COUNT, objective=compute_profit, jobs=-1, progress=False
-            ).rows
-        slot_count = gymnasium.make(env_id).unwrapped.scenario.sample(0).n_slots  # type: ignore[attr-defined]
-        for name, group in rows.groupby("agent", sort=False):
-            print_result(f"{env_id}: {name}", format_mean(group["reward"], 1 / slot_count))
+def _train_and_compare(env_id: str, steps: int) -> None:
+    with tempfile.TemporaryDirectory() as directory:
+        start_time = time.perf_counter()
+        run = agents.train_policy(
+            "mlp", env_id, objective=compute_profit, steps=steps, out=directory, progress=False
+        )
+        print_result("training", f"{time.perf_counter() - start_time:.0f} s")
+        entries = {name: name for name in BASELINES} | {"mlp": str(run)}
+        rows = agents.evaluate(
+            entries, env_id, TEST_TRACE_COUNT, objective=compute_profit, jobs=-1, progress=False
+        ).rows
+    for name, group in rows.groupby("agent", sort=False):
+        print_result(str(name), format_mean(group["reward"], 1 / SLOT_COUNT))
+
+
+def compare_stationary() -> None:
+    """the return per slot of mlp and of each baseline, on 30 traces of EUA-Online-v0"""
+    _train_and_compare("EUA-Online-v0", steps=70)
+
+
+def compare_mobile() -> None:
+    """the same on EUA-Mobile-v0"""
+    _train_and_compare("EUA-Mobile-v0", steps=30)
 
 
 def _prepare_env_steps(env_id: str, env_count: int, **options: object) -> Callable[[], None]:
@@ -115,4 +117,4 @@ def time_steps() -> None:
 
 
 if __name__ == "__main__":
-    run_sections(__doc__, time_steps, train_and_compare)
+    run_sections(__doc__, time_steps, compare_stationary, compare_mobile)
