@@ -114,6 +114,12 @@ def test_advice_gives_the_clean_trace(
     assert run_trace(tmp_path, log, " ".join(advice), **GPS) == clean_trace
 
 
+def test_empty_id_column_does_not_merge_users(tmp_path):
+    log = "id,time,lat,lon\n,0,50.1,8.6\n,1,50.11,8.61\n"
+    (advice,) = get_advice(tmp_path, log, "every id is empty", **GPS)
+    assert list_sessions(run_trace(tmp_path, log, advice, **GPS)) == [(0, 2)]
+
+
 def test_row_ids_of_a_single_track_are_not_users(tmp_path):
     log = "id,time,lat,lon\n" + "".join(f"{slot},{slot},50.1,8.6\n" for slot in range(12))
     advice = get_advice(tmp_path, log, "no id repeats", **GPS)[0]

@@ -195,6 +195,8 @@ def find_gps_id_column(log: ColumnFile) -> Column | None:
         cause = f"no value repeats in {id_column.title!r}" if id_column else "no title means id"
         problem = f"{cause}, and this column may be the user's id"
         raise log.make_mapping_error(problem, others[0], "id")
+    if id_column is None:
+        _check_no_empty_id_column(log)
     if id_column is not None and log.sheet.row_count >= MIN_ROW_ID_COUNT:
         raise log.make_header_error(
             "no id repeats, so each fix would be a user of its own. If all fixes are one user's, "
@@ -203,6 +205,16 @@ def find_gps_id_column(log: ColumnFile) -> Column | None:
             id_column,
         )
     return id_column
+
+
+def _check_no_empty_id_column(log: ColumnFile) -> None:
+    """Raise if the log has lost its ids, as its users would become one."""
+    for column in log.list_unread_columns():
+        has_id_title = column.name == "id" or _USER_ID_NAME.fullmatch(" ".join(column.words))
+        if has_id_title and not (log.get_cells(column).texts != "").any():
+            option = log.format_option(column, IGNORE)
+            problem = f"every id is empty; if all fixes are one user's, pass {option}"
+            raise log.make_header_error(problem, column)
 
 
 def list_grouping_columns(log: ColumnFile) -> list[Column]:
