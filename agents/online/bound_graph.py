@@ -5,6 +5,7 @@ period, a pair is a node and a server that can hold it, and a cell is a server i
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from eua_gym.core import rules
 from eua_gym.core.coverage import Coverage, find_coverage
 from eua_gym.core.instance import CAPACITY_OFFSET, DEMAND_OFFSET
 from eua_gym.online.objective import OnlineObjective, compute_decision_value, compute_slot_value
+from eua_gym.online.slots import SlotCursor
 
 # The nodes and pairs that are in memory at once, unless one period has more.
 MAX_WINDOW_SIZE = 2_000_000
@@ -56,44 +58,15 @@ def _iterate_periods(trace: Trace) -> Iterator[Period]:
     boundaries = np.union1d(trace.arrivals, departures)
     if trace.paths is not None:
         boundaries = np.arange(boundaries[0], boundaries[-1] + 1)
-    arrival_order = trace.arrivals.argsort()
-    arrival_indptr = np.searchsorted(trace.arrivals[arrival_order], boundaries)
-    users = np.zeros(0, np.int64)
-    for index in range(len(boundaries) - 1):
-        slot = int(boundaries[index])
-        arriving_users = arrival_order[arrival_indptr[index] : arrival_indptr[index + 1]]
-        users = np.sort(np.append(users[departures[users] > slot], arriving_users))
-        if len(users):
-            positions = _compute_positions(trace, users, slot)
+    cursor = SlotCursor(trace, int(boundaries[0]))
+    for first_slot, end_slot in pairwise(boundaries.tolist()):
+        instance = cursor.instance
+        if instance.n_users:
+            positions = instance.users[:, :DEMAND_OFFSET].copy()
             coverage = find_coverage(positions, trace.servers, trace.grid)
-            yield Period(slot, int(boundaries[index + 1]) - slot, users, positions, coverage)
-
-
-def _compute_positions(trace: Trace, users: np.ndarray, slot: int) -> np.ndarray:
-    """Return the (n, 2) positions of users (n,), rounded exactly as by movement.move_user.
-
-    Trace.compute_positions rounds differently, which matters on the edge of a server's radius.
-    """
-    positions = trace.users[users, :DEMAND_OFFSET]
-    if trace.paths is None:
-        return positions
-    indptr, waypoints = trace.paths
-    times = waypoints[:, 0]
-    is_moving = indptr[users] < indptr[users + 1]
-    previous = indptr[users[is_moving]]
-    following = indptr[users[is_moving] + 1] - 1
-    # A binary search that keeps times[previous] ≤ slot ≤ times[following].
-    while (following - previous > 1).any():
-        middle = (previous + following) // 2
-        is_reached = times[middle] <= slot
-        previous = np.where(is_reached, middle, previous)
-        following = np.where(is_reached, following, middle)
-    previous = np.where(times[following] == slot, following, previous)
-    intervals = np.where(following > previous, times[following] - times[previous], 1)
-    shares = (slot - times[previous]) / intervals
-    offsets = waypoints[following, 1:] - waypoints[previous, 1:]
-    positions[is_moving] = waypoints[previous, 1:] + shares[:, None] * offsets
-    return positions
+            yield Period(first_slot, end_slot - first_slot, instance.user_rows, positions, coverage)
+        while cursor.slot < end_slot:
+            cursor.advance_slot()
 
 
 def iterate_windows(trace: Trace) -> Iterator[list[Period]]:
