@@ -26,6 +26,10 @@ class OnlineCandidateField(IntEnum):
     EXTENSION_LEAD = 27  #: the same, minus the least such cost of the other servers
     NET_VALUE = 28  #: gain per slot over the cloud, with the distance, rejection and migration cost
     NET_VALUE_ALONE = 29  #: the same, minus the server's cost if it is idle
+    NET_VALUE_SHARED = 30  #: NET_VALUE minus the user's equal share of the server's cost
+    ARRIVAL_RATE = 31  #: arrivals per slot in its range so far
+    SERVER_PROFIT = 32  #: the value per slot of the users that this rate predicts, minus its cost
+    DEPARTURE_COUNT = 33  #: the finished sessions behind the estimate of the mean stay
 
 
 class OnlineContextField(IntEnum):

@@ -15,8 +15,9 @@ from eua_gym.core.instance import RADIUS_COLUMN
 from eua_gym.core.server_table import write_user_row
 from eua_gym.online import history, movement, scoring
 from eua_gym.online.features import OnlineCandidateField, OnlineContextField
-from eua_gym.online.objective import CostField, compute_decision_value, compute_slot_value
+from eua_gym.online.objective import CostField, compute_decision_value
 from eua_gym.online.state import OnlineData, OnlineSettings, OnlineState
+from eua_gym.online.value_features import get_value_unit, write_net_values, write_server_forecast
 
 # The mean duration starts as if PRIOR_SESSION_COUNT users had stayed for PRIOR_DURATION slots.
 PRIOR_DURATION = 30.0
@@ -113,13 +114,6 @@ def _estimate_mean_duration(state: OnlineState, env: int) -> float:
 
 
 @inline
-def _get_value_unit(data: OnlineData, settings: OnlineSettings, index: int) -> float:
-    """Return the positive amount against which costs are observed."""
-    user_value = settings.objective.user_value
-    return user_value if user_value > 0 else data.mean_server_cost[index]
-
-
-@inline
 def _estimate_remaining_slots(
     data: OnlineData,
     state: OnlineState,
@@ -144,10 +138,10 @@ def _write_history_features(
     index: int,
     row: np.ndarray,
     server: int,
-    large_count: float,
+    fitting_users: float,
     mean_duration: float,
 ) -> None:
-    """Write the columns of row (F,) on the server's past. large_count large users still fit."""
+    """Write the columns of row (F,) on the past. The server holds fitting_users in all."""
     user_count = state.user_counts[env, server]
     # Each rate counts one typical arrival in addition, so that it starts at 1.
     arrivals_per_server = state.observed_arrivals[env] / data.n_servers[index] + 1
@@ -156,7 +150,6 @@ def _write_history_features(
     expected_users = (
         state.recent_shared_demands[env, server] * mean_duration / history.RECENCY_WINDOW
     )
-    fitting_users = user_count + 1 + MEDIUM_USERS_PER_LARGE * large_count
     exclusive_count = state.recent_exclusive_counts[env, server]
     idle_age = state.slot[env] - state.last_assignments[env, server]
     row[OnlineCandidateField.USER_COUNT] = saturate(user_count, USER_COUNT_SCALE)
@@ -167,6 +160,9 @@ def _write_history_features(
     row[OnlineCandidateField.RECENT_DEMAND] = saturate(expected_users, fitting_users)
     row[OnlineCandidateField.RECENT_EXCLUSIVE] = saturate(exclusive_count, EXCLUSIVE_COUNT_SCALE)
     row[OnlineCandidateField.IDLE_AGE] = saturate(idle_age, IDLE_AGE_SCALE * mean_duration)
+    row[OnlineCandidateField.DEPARTURE_COUNT] = saturate(
+        state.departed_count[env], PRIOR_SESSION_COUNT
+    )
 
 
 @inline
@@ -263,7 +259,7 @@ def _write_context(
     )
     is_arrival = data.arrivals[index, user] == slot
     assignment_cost = abs(compute_decision_value(data.costs[index], is_arrival, True))
-    cost_scale = MIGRATION_COST_SCALE * _get_value_unit(data, settings, index)
+    cost_scale = MIGRATION_COST_SCALE * get_value_unit(data, settings, index)
     utilization = scoring.compute_current_utilization(data, state, env, index)
     window = history.RECENCY_WINDOW * (1 - history.RECENCY_DECAY ** (slot + 1.0))
     typical_arrivals = (state.observed_arrivals[env] + 1) / (slot + 1) * window
@@ -303,12 +299,8 @@ def observe_candidates(
     mean_duration = _estimate_mean_duration(state, env)
     candidates.clear_rows(rows, state.candidate_count[env])
     state.candidate_count[env] = count
-    objective = settings.objective
-    value_unit = _get_value_unit(data, settings, index)
+    value_unit = get_value_unit(data, settings, index)
     remaining_slots = _estimate_remaining_slots(data, state, settings, env, index, mean_duration)
-    is_arrival = data.arrivals[index, user] == state.slot[env]
-    cloud_value = compute_decision_value(data.costs[index], is_arrival, False)
-    decision_gain = compute_decision_value(data.costs[index], is_arrival, True) - cloud_value
     active_count = 0
     for position in range(count):
         row = rows[position]
@@ -342,13 +334,12 @@ def observe_candidates(
         row[OnlineCandidateField.DWELL_TIME] = saturate(dwell_time, DWELL_SCALE)
         row[OnlineCandidateField.RELATIVE_COST] = saturate(cost, data.mean_server_cost[index])
         served_slots = max(min(remaining_slots, dwell_time), 1.0)
-        slot_value = compute_slot_value(data.costs[index], objective.user_value, 0.0, distance)
-        net_value = slot_value + decision_gain / served_slots
-        row[OnlineCandidateField.NET_VALUE] = saturate(net_value, value_unit)
-        row[OnlineCandidateField.NET_VALUE_ALONE] = saturate(
-            net_value - activation_cost, value_unit
+        write_net_values(data, state, settings, env, index, row, server, distance, served_slots)
+        fitting_users = state.user_counts[env, server] + 1 + MEDIUM_USERS_PER_LARGE * large_count
+        write_server_forecast(
+            data, state, settings, env, index, row, server, fitting_users, remaining_slots
         )
-        _write_history_features(data, state, env, index, row, server, large_count, mean_duration)
+        _write_history_features(data, state, env, index, row, server, fitting_users, mean_duration)
         if settings.observe_duration:
             _write_duration_features(data, state, env, index, row, server, mean_duration)
     _write_comparisons(rows, feasible_count)

@@ -97,6 +97,9 @@ EXTENSION_COSTS = saturate_each([2 * (7 - 6), 3 * (7 - 3), 6 * 7, 0], 4 * MEAN_D
 # The user's value, less the distance cost and the migration cost per slot on the server. That is
 # the 7 slots of its stay on AHEAD, and the dwell times on the others.
 NET_VALUES = [1.25 - 0.5 - 2 / 7, 1.25 - 0.6 - 2 / 2, 1.25 - 0.8 - 2 / 6, 0]
+ARRIVAL_RATES = np.array([3 - 1, 3 - 1, 2 - 1, 0]) / 5
+# Arrivals stay for 7 slots, at a mean distance of two thirds of the radius. All of them fit.
+FORECAST_VALUES = ARRIVAL_RATES * 7 * (1.25 - 0.01 * 2 / 3 * np.array([100, 80, 100, 0]))
 
 
 def compute_leads(values):
@@ -147,6 +150,10 @@ EXPECTED_CANDIDATES = {
     "EXTENSION_LEAD": compute_leads(EXTENSION_COSTS),
     "NET_VALUE": saturate_each(NET_VALUES, 1.25),
     "NET_VALUE_ALONE": saturate_each(np.subtract(NET_VALUES, [0, 0, 6, 0]), 1.25),
+    "NET_VALUE_SHARED": saturate_each(np.subtract(NET_VALUES, [2 / 3, 3 / 2, 6, 0]), 1.25),
+    "ARRIVAL_RATE": saturate_each(ARRIVAL_RATES, 0.5),
+    "SERVER_PROFIT": saturate_each((FORECAST_VALUES - [2, 3, 6, 0]) / [3.25, 4.25, 7.25, 1], 1),
+    "DEPARTURE_COUNT": saturate_each([1, 1, 1, 0], 4),
 }
 EXPECTED_CONTEXT = {
     "TIME_LEFT": saturate(12 - 4, MEAN_DURATION / 2),
@@ -243,6 +250,17 @@ def test_net_value_spreads_the_rejection_cost_over_the_expected_stay(n_slots, ex
     net_value = 1.25 - 0.01 * 50 + 9 / expected_slots
     assert row[OnlineCandidateField.NET_VALUE] == pytest.approx(saturate(net_value, 1.25))
     assert row[OnlineCandidateField.NET_VALUE_ALONE] == pytest.approx(saturate(net_value - 2, 1.25))
+
+
+def test_server_profit_counts_only_arrivals_within_the_break_even_distance():
+    options = COSTS | {"distance_cost": 0.025}  # A user is worth 1.25, so that is 50 m of 100.
+    _, observation, _ = play_decisions(
+        ARRIVAL_DECISIONS, observation="candidates", observe_duration=True, **options
+    )
+    user_count = ARRIVAL_RATES[0] * 7 * (50 / 100) ** 2
+    profit = user_count * (1.25 - 0.025 * 50 * 2 / 3) - 2
+    actual = observation["candidates"][0, OnlineCandidateField.SERVER_PROFIT]
+    assert actual == pytest.approx(saturate(profit, 2 + 1.25))
 
 
 @pytest.mark.parametrize("observe_duration", [False, True])
