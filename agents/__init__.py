@@ -13,6 +13,7 @@ __all__ = [
     "as_agent",
     "evaluate",
     "load",
+    "plot_learning_curves",
     "run_episode",
     "train_policy",
 ]
@@ -20,6 +21,7 @@ __all__ = [
 _LAZY_ATTRIBUTES = {
     "as_agent": "agents.adapter",
     "evaluate": "agents.evaluation.sweep",
+    "plot_learning_curves": "agents.curves",
     "run_episode": "agents.episodes",
     "train_policy": "agents.custom_training",
 }

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from agents.curves import plot_learning_curves
+from agents import plot_learning_curves
 from agents.evaluation.marks import BOUND_NOTE
 from agents.evaluation.results import Results
 from agents.training.run_directory import save_learning_curve
