@@ -12,6 +12,8 @@ from numpy.typing import ArrayLike
 
 from agents.players.base import reset_agent
 from agents.players.policy import Policy
+from edgegym.text import format_count
+from eua_gym.feature_observation import FEATURE_KEYS
 from eua_gym.observation import ObservationConfig, drop_appended_columns
 from eua_gym.simulator import Observation
 
@@ -33,11 +35,32 @@ def _get_spaces(owner: object) -> Mapping[str, Space]:
     return getattr(getattr(owner, "observation_space", None), "spaces", {})
 
 
+def _select_features(
+    observation: Mapping[str, np.ndarray], spaces: Mapping[str, Space]
+) -> dict[str, np.ndarray]:
+    """Return observation without the features that spaces lacks. Raise unless it has the others."""
+    selected = dict(observation)
+    for key in FEATURE_KEYS:
+        if key not in spaces:
+            selected.pop(key, None)
+            continue
+        *_, expected_count = spaces[key].shape or ()
+        count = observation[key].shape[-1] if key in observation else 0
+        if count != expected_count:
+            raise ValueError(
+                f"the model was trained with {format_count(expected_count, 'column')} of {key}, "
+                f"and the env's problems have {count}; give each Instance or Trace the same {key}"
+            )
+    return selected
+
+
 def _prepare_inputs(
     observation: Observation, policy: object, normalizer: VecNormalize | None
 ) -> Observation:
-    """Return the columns of observation that the policy was trained on, normalized."""
+    """Return the features and columns of observation that the policy was trained on, normalized."""
     spaces = _get_spaces(policy) or _get_spaces(normalizer)
+    if spaces and isinstance(observation, Mapping):
+        observation = _select_features(observation, spaces)
     if "candidates" in spaces and isinstance(observation, Mapping):
         shape = spaces["candidates"].shape
         observation = drop_appended_columns(observation, shape[-1] if shape else None)
