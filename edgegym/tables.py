@@ -4,11 +4,12 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Sequence
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 
 from edgegym.files import write_atomically
 
+TABLE_SUFFIXES = (".csv", ".xlsx")
 MAX_XLSX_ROWS = 1_048_576
 _FORMULA_PREFIXES = "=+-@\t\r"
 # Text that a spreadsheet would evaluate. A signed number, or a sign alone, is not a formula.
@@ -19,7 +20,13 @@ def write_table(path: str | Path, header: Sequence[str], rows: Iterable[Sequence
     """Write xlsx if path ends in .xlsx, else CSV with a ' before text that is a formula."""
     all_rows = chain([header], rows)
     if Path(path).suffix.lower() == ".xlsx":
-        write_atomically(path, _serialize_workbook(list(all_rows)))
+        sheet_rows = list(islice(all_rows, MAX_XLSX_ROWS))
+        if excess_count := sum(1 for _ in all_rows):
+            raise ValueError(
+                f"{path}: an xlsx sheet holds {MAX_XLSX_ROWS:,} rows, not "
+                f"{MAX_XLSX_ROWS + excess_count:,}; write a .csv"
+            )
+        write_atomically(path, _serialize_workbook(sheet_rows))
         return
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
@@ -45,10 +52,6 @@ def _serialize_workbook(rows: list[Sequence[object]]) -> bytes:
     import openpyxl
     from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
 
-    if len(rows) > MAX_XLSX_ROWS:
-        raise ValueError(
-            f"an xlsx sheet holds {MAX_XLSX_ROWS:,} rows, not {len(rows):,}; write a .csv"
-        )
     for text in (cell for row in rows for cell in row if isinstance(cell, str)):
         if ILLEGAL_CHARACTERS_RE.search(text):
             raise ValueError(f"xlsx cannot hold the control character in {text!r}; write a .csv")

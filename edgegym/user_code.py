@@ -1,10 +1,12 @@
 """Imports user code by name, and reports its errors."""
 
 import importlib
+import math
 import os
 import re
 import sys
 import traceback
+from numbers import Real
 from typing import Any
 
 _OWN_PACKAGES = ("agents", "eua_gym", "station_gym")
@@ -25,6 +27,13 @@ def get_callable_name(function: object) -> str:
     if hasattr(function, "__qualname__"):
         return f"{function.__module__}:{function.__qualname__}"
     return f"{type(function).__module__}:{type(function).__qualname__}"
+
+
+def convert_finite_number(value: object) -> float | None:
+    """Return a user function's result as a float, or None unless it is one finite number."""
+    is_array_scalar = getattr(value, "shape", None) == ()  # From NumPy, torch or a similar library.
+    scalar = value.item() if is_array_scalar else value  # type: ignore[attr-defined]
+    return float(scalar) if isinstance(scalar, Real) and math.isfinite(scalar) else None
 
 
 def is_import_path(value: object) -> bool:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from agents.cli.file_options import add_file_arguments, check_output_path, get_file_options
 from agents.cli.values import parse_agent
+from edgegym.tables import TABLE_SUFFIXES
 
 if TYPE_CHECKING:
     import numpy as np
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 
 DEFAULT_AGENT = "serve-most"
 DEFAULT_REWARD_AGENT = "search"  # The default with --utilization-weight.
-TABLE_SUFFIXES = (".csv", ".xlsx", ".geojson")
+REPORT_SUFFIXES = (*TABLE_SUFFIXES, ".geojson")
 MAP_SUFFIXES = (".png", ".svg", ".pdf")
 
 
@@ -106,11 +107,11 @@ def _check_arguments(args: argparse.Namespace) -> None:
             f"--max-load must be above 0 and at most 1, such as 0.8 for 80%; got {args.max_load:g}"
         )
     used_paths = [args.servers, args.users]
-    check_output_path("--out", args.out, TABLE_SUFFIXES, used_paths)
+    check_output_path("--out", args.out, REPORT_SUFFIXES, used_paths)
     used_paths += [args.out, args.previous]
     for flag, path, suffixes in (
-        ("--servers-out", args.servers_out, TABLE_SUFFIXES),
-        ("--outages-out", args.outages_out, TABLE_SUFFIXES),
+        ("--servers-out", args.servers_out, REPORT_SUFFIXES),
+        ("--outages-out", args.outages_out, REPORT_SUFFIXES),
         ("--map", args.map, MAP_SUFFIXES),
     ):
         if path:

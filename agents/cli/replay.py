@@ -12,10 +12,10 @@ from agents.cli.log_options import (
     read_log_arguments,
 )
 from agents.cli.values import parse_agent, parse_options
+from edgegym.tables import TABLE_SUFFIXES
 
 DEFAULT_AGENT = "mcf"
 DEFAULT_BASELINE = "nearest"
-TABLE_SUFFIXES = (".csv", ".xlsx")
 PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 
 
@@ -121,12 +121,12 @@ def _check_output_paths(args: argparse.Namespace) -> None:
 
 
 def _check_workbooks(args: argparse.Namespace) -> None:
-    from agents.replay import reports
+    from eua_gym.io import report_headers
 
     for path, header in (
-        (args.out, reports.SCHEDULE_HEADER),
-        (args.servers_out, reports.LOAD_HEADER),
-        (args.unserved_out, reports.UNSERVED_HEADER),
+        (args.out, report_headers.SCHEDULE_HEADER),
+        (args.servers_out, report_headers.LOAD_HEADER),
+        (args.unserved_out, report_headers.UNSERVED_HEADER),
     ):
         if path:
-            reports.check_workbook(path, header)
+            report_headers.check_workbook(path, header)

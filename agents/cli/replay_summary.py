@@ -11,10 +11,10 @@ from agents.replay.playback import FALLBACK_HEURISTIC
 from agents.replay.reports import REASONS
 from agents.replay.result import Replay
 from eua_gym.core.clock import format_time
+from eua_gym.io.units import SECONDS_PER_HOUR
 
 MIN_LABEL_WIDTH = 10
 COLUMN_GAP = 3
-SECONDS_PER_HOUR = 3600
 SIGNIFICANT_DIGITS = 4  # At least, of a cost.
 
 

@@ -12,6 +12,7 @@ from agents.replay.result import Replay
 from edgegym.rendering import create_figure, disable_markup
 from eua_gym import Trace
 from eua_gym.core.clock import format_time
+from eua_gym.io.units import SECONDS_PER_HOUR
 from eua_gym.online.schedule import sum_by_slot
 
 if TYPE_CHECKING:
@@ -22,7 +23,6 @@ FIGURE_SIZE = (9, 5.5)  # Inches.
 MAX_BINS = 400
 MAX_LABEL_LENGTH = 48
 LINE_STYLES = ("-", "--", ":", "-.")  # Lines that coincide stay visible.
-SECONDS_PER_HOUR = 3600
 MAX_FIXED_OFFSET_SECONDS = 48 * SECONDS_PER_HOUR
 HEADROOM = 1.05
 # A time-of-day axis has about this many ticks, at a multiple of one of these seconds.

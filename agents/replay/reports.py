@@ -6,31 +6,22 @@ from pathlib import Path
 import numpy as np
 
 from edgegym.progress import show_progress
-from edgegym.tables import MAX_XLSX_ROWS, write_table
+from edgegym.tables import TABLE_SUFFIXES, write_table
 from eua_gym.core.clock import format_time
-from eua_gym.core.instance import CAPACITY_OFFSET, STANDARD_RESOURCES
+from eua_gym.core.instance import CAPACITY_OFFSET, get_resource_names
 from eua_gym.core.rules import CLOUD
 from eua_gym.core.trace import Trace
-from eua_gym.io.report_headers import read_workbook_titles
+from eua_gym.io.report_headers import (
+    SCHEDULE_HEADER,
+    UNSERVED_HEADER,
+    build_load_header,
+    check_workbook,
+)
 from eua_gym.online.schedule import REJECTED, compute_server_loads
 from eua_gym.online.state import UNCOVERED
 
-SCHEDULE_HEADER = ("user", "server", "start", "end", "session")
-UNSERVED_HEADER = ("user", "start", "end", "reason", "session")
-LOAD_HEADER = ("server", "start", "end", "users")  # Two columns per resource follow.
-TABLE_SUFFIXES = (".csv", ".xlsx")
 REASONS = {CLOUD: "no_capacity", UNCOVERED: "no_coverage", REJECTED: "rejected"}
 CHUNK_ROWS = 50_000
-
-
-def check_workbook(path: Path, header: Sequence[str]) -> None:
-    """Raise if path is a workbook other than an earlier report whose titles start with header."""
-    if path.suffix.lower() != ".xlsx" or not path.exists() or not path.stat().st_size:
-        return
-    if read_workbook_titles(path)[: len(header)] != tuple(header):
-        raise FileExistsError(
-            f"{path} is a workbook with other content, which would be lost: choose another name"
-        )
 
 
 def _select_ids(ids: Sequence[str] | None, rows: np.ndarray) -> np.ndarray:
@@ -64,22 +55,12 @@ def _iterate_rows(columns: Sequence[np.ndarray], description: str) -> Iterator[t
             yield from zip(*chunks, strict=True)
 
 
-def _write_columns(
-    path: Path,
-    header: Sequence[str],
-    columns: Sequence[np.ndarray],
-    more_titles: Sequence[str] = (),
-) -> None:
-    """Write (n_rows,) columns under header, which identifies the report, and more_titles."""
+def _write_columns(path: Path, header: Sequence[str], columns: Sequence[np.ndarray]) -> None:
+    """Write (n_rows,) columns under header."""
     if path.suffix.lower() not in TABLE_SUFFIXES:
         raise ValueError(f"path must end in {' or '.join(TABLE_SUFFIXES)}, got {path}")
     check_workbook(path, header)
-    row_count = len(columns[0]) + 1
-    if path.suffix.lower() == ".xlsx" and row_count > MAX_XLSX_ROWS:
-        raise ValueError(
-            f"{path}: an xlsx sheet holds {MAX_XLSX_ROWS:,} rows, not {row_count:,}; write a .csv"
-        )
-    write_table(path, [*header, *more_titles], _iterate_rows(columns, path.name))
+    write_table(path, header, _iterate_rows(columns, path.name))
 
 
 def write_schedule(path: Path, trace: Trace, schedule: np.ndarray) -> None:
@@ -106,14 +87,6 @@ def write_unserved(path: Path, trace: Trace, unserved: np.ndarray) -> None:
     _write_columns(path, UNSERVED_HEADER, columns)
 
 
-def _get_resource_names(trace: Trace) -> Sequence[str]:
-    if trace.resource_names is not None:
-        return trace.resource_names
-    if trace.n_resources == len(STANDARD_RESOURCES):
-        return STANDARD_RESOURCES
-    return [f"resource_{index}" for index in range(trace.n_resources)]
-
-
 def write_server_loads(path: Path, trace: Trace, schedule: np.ndarray) -> None:
     """Write each server's intervals of constant load under schedule (n_rows, 4)."""
     (servers, first_slots, end_slots), user_counts, loads = compute_server_loads(trace, schedule)
@@ -122,11 +95,10 @@ def write_server_loads(path: Path, trace: Trace, schedule: np.ndarray) -> None:
         *_format_slots(trace, first_slots, end_slots),
         user_counts,
     ]
-    titles = []
-    for index, name in enumerate(_get_resource_names(trace)):
+    for index in range(trace.n_resources):
         capacities = _convert_amounts(trace.servers[:, CAPACITY_OFFSET + index])
         if path.suffix.lower() == ".csv":  # Formatting a float in every row would dominate.
             capacities = np.array([str(capacity) for capacity in capacities.tolist()], object)
-        titles += [f"{name}_load", f"{name}_capacity"]
         columns += [_convert_amounts(loads[:, index]), capacities[servers]]
-    _write_columns(path, LOAD_HEADER, columns, titles)
+    resource_names = trace.resource_names or get_resource_names(trace.n_resources)
+    _write_columns(path, build_load_header(resource_names), columns)

@@ -1,14 +1,12 @@
 """Records each client's actions in a station episode, for a user's metrics."""
 
-import math
 from collections.abc import Callable, Mapping
-from numbers import Real
 
 import numpy as np
 import pandas as pd
 from pettingzoo.utils import BaseParallelWrapper
 
-from edgegym.user_code import UserCodeError, get_callable_name
+from edgegym.user_code import UserCodeError, convert_finite_number, get_callable_name
 from station_gym import StationEnv
 from station_gym.state import NO_CLIENT
 
@@ -64,9 +62,8 @@ def compute_station_metrics(
         except Exception as error:
             error.add_note(f"in {description}")
             raise
-        is_array_scalar = getattr(value, "shape", None) == ()  # From NumPy or torch.
-        scalar = value.item() if is_array_scalar else value  # type: ignore[attr-defined]
-        if not isinstance(scalar, Real) or not math.isfinite(scalar):
+        number = convert_finite_number(value)
+        if number is None:
             raise UserCodeError(f"{description}, must return a finite number, got {value!r:.200}")
-        values[name] = float(scalar)
+        values[name] = number
     return values

@@ -26,8 +26,8 @@ MAX_FEATURES = 1024
 
 
 def get_resource_names(count: int) -> tuple[str, ...]:
-    """Return the names that error messages use for the resource columns of an array."""
-    return STANDARD_RESOURCES if count == 4 else tuple(f"resource {k}" for k in range(count))
+    """Return the names that error messages and reports use for the resource columns of an array."""
+    return STANDARD_RESOURCES if count == 4 else tuple(f"resource_{k}" for k in range(count))
 
 
 def validate_servers(servers: ArrayLike) -> np.ndarray:

@@ -4,14 +4,13 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from edgegym.jit import inline, jit, simd
-from edgegym.user_code import UserCodeError, get_callable_name
+from edgegym.user_code import UserCodeError, convert_finite_number, get_callable_name
 from edgegym.validation import MAX_VALUE, check_number, reject_options, validate_vector
 from eua_gym.core import rules
 from eua_gym.core.instance import CAPACITY_OFFSET, DEMAND_OFFSET, Instance
@@ -172,14 +171,13 @@ def call_scalar_function[Problem](
 ) -> float:
     """Call a user's objective or metric on a copy of allocation (n_users,); check the result."""
     value = function(instance, np.array(allocation, np.int64))
-    is_array_scalar = getattr(value, "shape", None) == ()  # From NumPy, torch or a similar library.
-    scalar = value.item() if is_array_scalar else value  # type: ignore[attr-defined]
-    if not isinstance(scalar, Real) or not math.isfinite(scalar):
+    number = convert_finite_number(value)
+    if number is None:
         raise UserCodeError(
             f"{get_callable_name(function)} must return a finite number, got {value!r} "
             f"on {instance!r}"
         )
-    return float(scalar)
+    return number
 
 
 @simd

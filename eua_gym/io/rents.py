@@ -6,13 +6,13 @@ import numpy as np
 
 from eua_gym.io.columns import ColumnFile
 from eua_gym.io.titles import IGNORE, Column, parse_title
-from eua_gym.io.units import CURRENCY_PATTERN, CURRENCY_SIGNS, SECONDS_PER_DAY
+from eua_gym.io.units import CURRENCY_PATTERN, CURRENCY_SIGNS, SECONDS_PER_DAY, SECONDS_PER_HOUR
 
 SLOT = "slot"
 SECONDS_PER_PERIOD = {
     "second": 1,
     "minute": 60,
-    "hour": 3600,
+    "hour": SECONDS_PER_HOUR,
     "day": SECONDS_PER_DAY,
     "week": 7 * SECONDS_PER_DAY,
     "month": 30 * SECONDS_PER_DAY,

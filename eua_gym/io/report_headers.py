@@ -20,8 +20,23 @@ SERVER_HEADER = ("server", "users", "limiting_resource", "limiting_load_percent"
 OUTAGE_HEADER = ("server", "users", "lost", "taken_by", "other_moves", "activated")
 OUTAGE_HEADER_WITH_RENT = (*OUTAGE_HEADER, "added_rent")
 _OUTAGE_HEADERS = (OUTAGE_HEADER, OUTAGE_HEADER_WITH_RENT)
+SCHEDULE_HEADER = ("user", "server", "start", "end", "session")
+UNSERVED_HEADER = ("user", "start", "end", "reason", "session")
+LOAD_HEADER = ("server", "start", "end", "users")  # Two columns per resource follow.
 _TURNED_AWAY_TITLE = "turned_away_users"
 _LOAD_SUFFIX = "_load"
+
+
+def _list_load_titles(resource_names: Sequence[str]) -> list[str]:
+    return [f"{name}{suffix}" for name in resource_names for suffix in (_LOAD_SUFFIX, "_capacity")]
+
+
+def _list_resource_names(titles: Sequence[str]) -> list[str]:
+    return [title.removesuffix(_LOAD_SUFFIX) for title in titles if title.endswith(_LOAD_SUFFIX)]
+
+
+def build_load_header(resource_names: Sequence[str]) -> tuple[str, ...]:
+    return (*LOAD_HEADER, *_list_load_titles(resource_names))
 
 
 def build_server_header(
@@ -30,8 +45,7 @@ def build_server_header(
     header = list(SERVER_HEADER)
     if has_costs:
         header.append("cost")
-    for name in resource_names:
-        header += [f"{name}{_LOAD_SUFFIX}", f"{name}_capacity"]
+    header += _list_load_titles(resource_names)
     header.append(_TURNED_AWAY_TITLE)
     header += [f"{name}_turned_away" for name in resource_names]
     if has_status:
@@ -41,7 +55,7 @@ def build_server_header(
 
 def _is_server_header(titles: tuple[str, ...]) -> bool:
     """Return whether titles head a server report, with any resources and optional columns."""
-    names = [title.removesuffix(_LOAD_SUFFIX) for title in titles if title.endswith(_LOAD_SUFFIX)]
+    names = _list_resource_names(titles)
     header = build_server_header(names, "cost" in titles, "status" in titles)
     header_of_release_0_2 = header[: header.index(_TURNED_AWAY_TITLE)]
     return bool(names) and titles in (header, header_of_release_0_2)
@@ -53,10 +67,16 @@ def _identify_report(titles: tuple[str, ...]) -> str | None:
         return "allocation"
     if titles in _OUTAGE_HEADERS:
         return "outages"
+    if titles == SCHEDULE_HEADER:
+        return "schedule"
+    if titles == UNSERVED_HEADER:
+        return "unserved"
+    if titles == build_load_header(_list_resource_names(titles)):
+        return "loads"
     return "servers" if _is_server_header(titles) else None
 
 
-def read_workbook_titles(path: Path) -> tuple[str, ...]:
+def _read_workbook_titles(path: Path) -> tuple[str, ...]:
     """Return the first row of a workbook that has one worksheet, or else ()."""
     import openpyxl
 
@@ -70,7 +90,12 @@ def read_workbook_titles(path: Path) -> tuple[str, ...]:
     return tuple(map(str, titles))
 
 
-def is_earlier_report(path: Path, header: Sequence[str]) -> bool:
-    """Return whether the workbook at path is a report of the same kind as one with header."""
-    kind = _identify_report(read_workbook_titles(path))
-    return kind is not None and kind == _identify_report(tuple(header))
+def check_workbook(path: Path, header: Sequence[str]) -> None:
+    """Raise if path is a workbook other than an earlier report of the kind that has header."""
+    if path.suffix.lower() != ".xlsx" or not path.exists() or not path.stat().st_size:
+        return
+    kind = _identify_report(_read_workbook_titles(path))
+    if kind is None or kind != _identify_report(tuple(header)):
+        raise FileExistsError(
+            f"{path} is a workbook with other content, which would be lost: choose another name"
+        )

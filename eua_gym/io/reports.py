@@ -27,7 +27,7 @@ from eua_gym.io.report_headers import (
     OUTAGE_HEADER,
     OUTAGE_HEADER_WITH_RENT,
     build_server_header,
-    is_earlier_report,
+    check_workbook,
 )
 
 LIST_SEPARATOR = "; "
@@ -52,15 +52,9 @@ class ReportSource(Protocol):
 
 def check_output_path(tables: ReportSource, path: Path, header: Sequence[str]) -> None:
     """Raise unless a report with header can be written to path without data loss."""
-    suffix = path.suffix.lower()
-    if suffix == ".geojson" and not tables.degrees:
+    if path.suffix.lower() == ".geojson" and not tables.degrees:
         raise ValueError(f"{path}: GeoJSON requires input files with latitude and longitude")
-    if suffix != ".xlsx" or not path.exists() or not path.stat().st_size:
-        return
-    if not is_earlier_report(path, header):
-        raise FileExistsError(
-            f"{path} is a workbook with other content, which would be lost: choose another name"
-        )
+    check_workbook(path, header)
 
 
 def get_server_header(tables: ReportSource) -> tuple[str, ...]:

@@ -10,6 +10,7 @@ METERS_PER_UNIT = {
     **dict.fromkeys(("ft", "feet"), 0.3048),
 }
 MICROSECONDS_PER_SECOND = 1_000_000
+SECONDS_PER_HOUR = 3600
 SECONDS_PER_DAY = 86_400
 SECONDS_PER_UNIT = {
     **dict.fromkeys(("ns", "nanos", "nanoseconds"), 1e-9),
@@ -17,7 +18,7 @@ SECONDS_PER_UNIT = {
     **dict.fromkeys(("ms", "msec", "millis", "millisecond", "milliseconds"), 1e-3),
     **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0),
     **dict.fromkeys(("min", "mins", "minute", "minutes"), 60.0),
-    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600.0),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), float(SECONDS_PER_HOUR)),
     **dict.fromkeys(("d", "day", "days"), float(SECONDS_PER_DAY)),
 }
 DEGREE_UNITS = ("deg", "degree", "degrees", "°", "dd", "decimal degrees", "wgs84", "wgs 84")

@@ -87,6 +87,31 @@ def test_outputs_have_ids_and_clock_times(run_replay):
     assert "Unserved 20.00% no capacity, 10.00% no coverage" in lines
 
 
+def test_a_workbook_is_replaced_only_by_a_report_of_its_kind(run_replay):
+    flags = "--out out.xlsx --servers-out loads.xlsx --unserved-out unserved.xlsx"
+    run_replay(flags)
+    create_trace().save("trace.npz")
+    run_replay(flags)
+    titles = next(openpyxl.load_workbook("loads.xlsx").active.values)
+    assert titles[4:] == ("resource_0_load", "resource_0_capacity")
+    with pytest.raises(SystemExit, match="other content"):
+        run_replay("--out loads.xlsx")
+
+    book = openpyxl.load_workbook("out.xlsx")
+    book.active["F1"] = "notes"
+    book.save("out.xlsx")
+    with pytest.raises(SystemExit, match="other content"):
+        run_replay(flags)
+
+
+def test_more_rows_than_a_sheet_holds_are_an_error(run_replay, monkeypatch, tmp_path):
+    monkeypatch.setattr("edgegym.tables.MAX_XLSX_ROWS", 5)
+    run_replay("--out out.xlsx")
+    with pytest.raises(SystemExit, match=r"loads\.xlsx: an xlsx sheet holds 5 rows, not 6"):
+        run_replay("--servers-out loads.xlsx")
+    assert not (tmp_path / "loads.xlsx").exists()
+
+
 def test_json_summary(run_replay):
     summary = json.loads(run_replay("--json --baseline duration-match --set migration_cost=10"))
     assert (summary["start"], summary["end"]) == (TIMES[0], TIMES[4])
