@@ -51,6 +51,12 @@ def add_log_arguments(
         choices=("slot", "second", "minute", "hour", "day", "week", "month", "year"),
         help="the period of the servers' rents",
     )
+    parser.add_argument(
+        "--user-features", nargs="+", metavar="TITLE", help="the log's columns to read as features"
+    )
+    parser.add_argument(
+        "--server-features", nargs="+", metavar="TITLE", help="the same for the servers file"
+    )
     add_file_arguments(parser, "log")
 
 
@@ -77,6 +83,8 @@ def read_log_arguments(args: argparse.Namespace) -> tuple[Trace, Tables]:
         time_zone=args.time_zone,
         repeated_hour=args.repeated_hour,
         rent_per=args.rent_per,
+        user_features=args.user_features,
+        server_features=args.server_features,
         **get_file_options(args),
     )
 

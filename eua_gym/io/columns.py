@@ -42,6 +42,7 @@ class ColumnFile:
         self.options = options
         self.columns = map_columns(sheet.header, options.mapping)
         self.own_columns = [column for column in self.columns if self._is_own_column(column)]
+        self.feature_columns: list[Column] = []
         self.read_positions: set[int] = set()
         self.row_indices = np.arange(sheet.row_count)  # Of the rows that keep_rows has left.
         self.split_axes: tuple[str, str] | None = None  # Of a position in one column.

@@ -145,6 +145,9 @@ def _list_custom_names(files: Mapping[str, ColumnFile]) -> list[str]:
         if user_column is None:
             continue
         if not (column.has_resource_name() or column.is_mapped or user_column.is_mapped):
+            is_server_feature = column in files["server"].feature_columns
+            if is_server_feature or user_column in files["user"].feature_columns:
+                continue
             titles = dict.fromkeys([column.title.lower(), user_column.title.lower()])
             skip_options = " ".join(f"--column '{title}={IGNORE}'" for title in titles)
             raise files["server"].make_header_error(

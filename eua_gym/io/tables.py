@@ -22,6 +22,7 @@ from eua_gym.core.outage import Outage
 from eua_gym.core.planning_limits import PlanningLimits
 from eua_gym.io import reports
 from eua_gym.io.columns import ZERO_POSITION_MARGIN, ColumnFile
+from eua_gym.io.features import FeatureTitles, read_features, select_features
 from eua_gym.io.geometry import read_positions, read_radii
 from eua_gym.io.ids import read_ids
 from eua_gym.io.limits import read_limits
@@ -56,6 +57,8 @@ class Tables:
         time_format: For a log, the format in which its times were read.
         first_time: For a log, its earliest time as it was read, with the cell's text and row.
         last_time: The same for its latest time.
+        user_features: (n_users, A) the columns that the option user_features names, or None.
+        server_features: (n_servers, B), likewise.
     """
 
     servers: np.ndarray
@@ -76,9 +79,11 @@ class Tables:
     time_format: str | None = None
     first_time: str | None = None
     last_time: str | None = None
+    user_features: np.ndarray | None = None
+    server_features: np.ndarray | None = None
 
     def instance(self) -> Instance:
-        """Return the users and servers as an instance, with their limits."""
+        """Return the users and servers as an instance, with their limits and features."""
         return Instance(
             self.users,  # type: ignore[arg-type]  # Instance raises ValueError for None.
             self.servers,
@@ -87,6 +92,8 @@ class Tables:
             max_distances=self.max_distances,
             is_down=self.is_down,
             max_load=self.max_load,
+            user_features=self.user_features,
+            server_features=self.server_features,
         )
 
     def write_allocation(self, path: str | Path, allocation: np.ndarray) -> None:
@@ -160,6 +167,8 @@ def read_tables(
     columns: Mapping[str, str] | None = None,
     header: Header = None,
     max_load: float = 1.0,
+    user_features: FeatureTitles = None,
+    server_features: FeatureTitles = None,
 ) -> Tables:
     """Read servers and users from CSV or xlsx files.
 
@@ -176,6 +185,8 @@ def read_tables(
         header: The titles of the one file that has no header, as a list or separated by commas;
             or a dict of those by file, "servers" or "users".
         max_load: The usable fraction of every capacity, above 0 and at most 1.
+        user_features: The titles of the users file's columns that become features, in order.
+        server_features: The same for the servers file.
 
     Raises:
         TableError: A file is invalid or ambiguous. The message names the file, row and column.
@@ -196,6 +207,8 @@ def read_tables(
     files = open_files(
         inputs, columns=columns, header=header, decimal=decimal, coordinates=coordinates
     )
+    select_features(files, "user", user_features)
+    select_features(files, "server", server_features)
     defaults_applied: list[str] = []
     if "server" in files:
         drop_unlocated_servers(files["server"], defaults_applied)
@@ -267,6 +280,9 @@ def build_tables(
     if server_file is not None and (cost_column := server_file.find_column("cost")):
         server_costs = read_rents(server_file, cost_column)
         cost_title = cost_column.title
+    # After the radii and the resources, which are found among the unread columns.
+    user_features = read_features(files.get("user"))
+    server_features = read_features(server_file)
 
     ids = dict(known_ids or {})
     unread_columns = []
@@ -309,6 +325,8 @@ def build_tables(
         is_down=limits.is_down,
         sources_without_ids=sources_without_ids,
         cost_title=cost_title,
+        user_features=user_features,
+        server_features=server_features,
     )
 
 

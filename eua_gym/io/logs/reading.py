@@ -11,6 +11,7 @@ from eua_gym.core.instance import MAX_SERVERS, MAX_USERS
 from eua_gym.core.planning_limits import PlanningLimits
 from eua_gym.core.trace import Trace
 from eua_gym.io import rents
+from eua_gym.io.features import FeatureTitles, select_features
 from eua_gym.io.limits import check_no_max_distance
 from eua_gym.io.logs import log_servers
 from eua_gym.io.logs.fixes import Fixes, build_tracks, read_fixes
@@ -56,6 +57,8 @@ def read_log(
     coordinates: str | None = None,
     columns: Mapping[str, str] | None = None,
     header: Header = None,
+    user_features: FeatureTitles = None,
+    server_features: FeatureTitles = None,
 ) -> tuple[Trace, Tables]:
     """Read a log. Return its trace and its tables, both with sessions in order of their start.
 
@@ -85,6 +88,8 @@ def read_log(
         columns: As in read_tables, whose "users" is "log" here. Further meanings are start, end,
             duration, time and date.
         header: As in read_tables, likewise.
+        user_features: As in read_tables, for the log. A GPS session has those of its first fix.
+        server_features: As in read_tables.
 
     Raises:
         TableError: A file is invalid or ambiguous. The message names the file, row and column.
@@ -112,6 +117,8 @@ def read_log(
         decimal=decimal,
         coordinates=coordinates,
     )
+    select_features(files, "user", user_features)
+    select_features(files, "server", server_features)
 
     defaults_applied: list[str] = []
     log = files["user"]
@@ -164,6 +171,8 @@ def read_log(
     server_costs = None if tables.server_costs is None else tables.server_costs * slot_share
     if tables.degrees:
         tables.degrees["user"] = tables.degrees["user"][order]
+    if tables.user_features is not None:
+        tables.user_features = tables.user_features[order]
     trace = Trace(
         users,
         tables.servers,
@@ -171,6 +180,8 @@ def read_log(
         durations,
         server_costs,
         paths=paths,
+        user_features=tables.user_features,
+        server_features=tables.server_features,
         user_ids=user_ids,
         server_ids=tables.server_ids,
         resource_names=tables.resource_names,
