@@ -2,10 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
 from agents.players.base import Outcome, ServerPlayer, Stopwatch
-from eua_gym import CLOUD, Trace
+from eua_gym import Trace
 from eua_gym.encoding import encode_server
 from eua_gym.observation import ObservationConfig
 from eua_gym.online.simulator import OnlineSimulator
@@ -13,12 +11,10 @@ from eua_gym.online.simulator import OnlineSimulator
 
 def select_best_server(simulator: OnlineSimulator) -> int:
     """Return the legal server or CLOUD of the highest value. Of equals, the nearest server wins."""
-    options = simulator.list_feasible_servers(0)
-    if not options or simulator.observation_config.cloud != "last_resort":
-        options.append(CLOUD)
-    if len(options) == 1:
-        return options[0]
-    return options[int(np.argmax(simulator.evaluate_choices(0, options)))]
+    servers = simulator.list_choices(0)
+    if len(servers) == 1:
+        return servers.item()
+    return servers.item(simulator.evaluate_choices(0, servers).argmax())
 
 
 class OnlineMarginalGainPlayer(ServerPlayer[Trace]):
@@ -33,7 +29,8 @@ class OnlineMarginalGainPlayer(ServerPlayer[Trace]):
         return simulator
 
     def warm_up(self, problem: Trace) -> None:
-        self._start_replica(problem).list_feasible_servers(0)
+        simulator = self._start_replica(problem)
+        simulator.evaluate_choices(0, simulator.list_choices(0))
 
     def play_problems(self, problems: Sequence[Trace]) -> Iterator[Outcome]:
         return map(self._play_trace, problems)

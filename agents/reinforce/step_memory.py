@@ -28,7 +28,7 @@ def estimate_episode_bytes(prototype: Simulator, problem: Problem, record_credit
         used_row_count += int(state.candidate_count[0])
         (legal_actions,) = state.action_mask[0].nonzero()
         state.actions[0] = legal_actions[int(rng.random() * len(legal_actions))]
-        simulator.step()
+        simulator.launch_step()
 
     names = {*simulator.buffers, *simulator.credit_fields} - {"candidates"}
     decision_bytes = BOOKKEEPING_BYTES + sum(getattr(state, name).nbytes for name in names)

@@ -1,7 +1,5 @@
 """The online simulator whose objective is a user's function of one slot."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from edgegym.backends import Backend
@@ -95,15 +93,15 @@ class FunctionSimulator(OnlineSimulator):
         for env, slot in enumerate(state.slot.tolist()):
             if slot > self._step_slots[env] or is_terminated[env]:
                 index, episode = divmod(env, self.rollout.samples)
-                total = self._update_sums(index).totals.item(episode, 0)
+                total = self._update_sums(index).totals[episode][0]
                 state.rewards[env] = total - self._step_returns.item(env)
                 self._step_returns[env] = total
                 self._step_slots[env] = slot
         state.info[:, _REWARD] = self.backend.from_numpy(self._step_returns)
 
     def compute_returns(self) -> np.ndarray:
-        totals = [self._update_sums(index).totals[:, 0] for index in range(len(self.problems))]
-        return np.concatenate(totals)
+        totals = [self._update_sums(index).totals for index in range(len(self.problems))]
+        return np.concatenate(totals)[:, 0]
 
     def get_fractions(self) -> tuple[str, ...]:
         return tuple(name for name in super().get_fractions() if name != "reward")
@@ -132,7 +130,7 @@ class FunctionSimulator(OnlineSimulator):
             rewards[:, : trace.n_slots, : trace.n_servers] = self.backend.from_numpy(values)
         return super().compute_local_returns(discount)
 
-    def evaluate_choices(self, env_index: int, servers: Sequence[int]) -> list[float]:
+    def evaluate_choices(self, env_index: int, servers: np.ndarray) -> np.ndarray:
         index, episode = divmod(env_index, self.rollout.samples)
         sums = self._update_sums(index)
         instance = sums.cursor.instance
@@ -144,4 +142,4 @@ class FunctionSimulator(OnlineSimulator):
         for server in servers:
             allocation[row] = server
             values.append(call_slot_function(self.function, instance, allocation, previous).total)
-        return values
+        return np.array(values)

@@ -13,8 +13,7 @@ from eua_gym.core.candidates import N_SHARED_FIELDS, write_server_sizes
 from eua_gym.core.instance import CAPACITY_OFFSET, DEMAND_OFFSET, RADIUS_COLUMN, Instance
 from eua_gym.core.trace import MAX_SLOTS, Trace
 from eua_gym.observation import Bounds, ObservationConfig
-from eua_gym.online import kernels
-from eua_gym.online.choices import evaluate_choice, list_feasible_servers
+from eua_gym.online import choices, kernels
 from eua_gym.online.features import OnlineCandidateField, OnlineContextField
 from eua_gym.online.objective import OnlineObjective, OverriddenCostError
 from eua_gym.online.schedule import convert_decisions
@@ -214,24 +213,19 @@ class OnlineSimulator(BatchedSimulator[Trace, OnlineData, OnlineState]):
         for env, row in enumerate(rows if self.slot_metrics else ()):
             sums = SlotSums(self.get_problem(env), list(self.slot_metrics.values()))
             self._add_finished_slots(sums, [env])
-            row.update(zip(self.slot_metrics, sums.totals[0].tolist(), strict=True))
+            row.update(zip(self.slot_metrics, sums.totals[0], strict=True))
         return rows
 
-    def list_feasible_servers(self, env_index: int) -> list[int]:
-        """Return the servers that the current user fits, nearest first."""
-        index = env_index // self.rollout.samples
-        return list_feasible_servers(self._host_data, self.state, env_index, index)
+    def list_choices(self, env_index: int) -> np.ndarray:
+        """Return the servers that the current user fits, nearest first, and CLOUD if legal."""
+        return choices.list_choices(*self.kernel_pointers, env_index)
 
-    def evaluate_choices(self, env_index: int, servers: Sequence[int]) -> list[float]:
-        """Return the value of the current slot with its current user on each of servers or CLOUD.
+    def evaluate_choices(self, env_index: int, servers: np.ndarray) -> np.ndarray:
+        """Return the value of the current slot with its current user on each of servers (k,).
 
         Undecided users count as in the cloud. The values may all differ from it by one constant.
         """
-        index = env_index // self.rollout.samples
-        return [
-            evaluate_choice(self._host_data, self.state, self.objective, env_index, index, server)
-            for server in servers
-        ]
+        return choices.evaluate_choices(*self.kernel_pointers, env_index, servers)
 
     def get_attribute_getters(self) -> dict[str, Callable[[int], object]]:
         getters = {

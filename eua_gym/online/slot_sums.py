@@ -1,11 +1,11 @@
 """Sums a user's slot functions over the episodes of one trace, as their decisions are made."""
 
 import inspect
-from bisect import bisect_right
 from collections.abc import Sequence
 
 import numpy as np
 
+from edgegym.jit import jit
 from edgegym.user_code import UserCodeError, get_callable_name
 from eua_gym.core.rules import CLOUD
 from eua_gym.core.trace import Trace
@@ -25,11 +25,33 @@ def check_slot_function(name: str, function: object) -> None:
         pass
 
 
+@jit
+def _apply_decisions(
+    servers: np.ndarray, rows: np.ndarray, decisions: np.ndarray, first: int, slot: int
+) -> tuple[int, np.ndarray, np.ndarray]:
+    """Write those of decisions (k, 3) from first on that belong to slot to servers (n_users,).
+
+    Return the index of the next decision, and the servers of rows (n,) after and before.
+    """
+    previous = np.empty(len(rows), np.int64)
+    for index, row in enumerate(rows):
+        previous[index] = servers[row]
+    end = first
+    while end < len(decisions) and decisions[end, 2] <= slot:
+        # A value below CLOUD is a reason for the cloud.
+        servers[decisions[end, 0]] = max(decisions[end, 1], CLOUD)
+        end += 1
+    allocation = np.empty(len(rows), np.int64)
+    for index, row in enumerate(rows):
+        allocation[index] = servers[row]
+    return end, allocation, previous
+
+
 class SlotSums:
     """The sum of each function over the finished slots, in each episode of a trace.
 
     Attributes:
-        totals: (episode_count, n_functions) the sums.
+        totals: Each episode's sum of each function.
         decision_counts: The decisions of each episode that are included.
         server_values: (episode_count, n_slots, n_servers) the first function's arrays, if kept.
     """
@@ -44,7 +66,7 @@ class SlotSums:
         self.cursor = SlotCursor(trace)
         self._servers = [np.full(trace.n_users, ARRIVING) for _ in range(episode_count)]
         self.functions = functions
-        self.totals = np.zeros((episode_count, len(functions)))
+        self.totals = [[0.0] * len(functions) for _ in range(episode_count)]
         self.decision_counts = [0] * episode_count
         self.server_values = None
         if keep_server_values:
@@ -56,22 +78,16 @@ class SlotSums:
 
         decisions has each episode's (k, 3) user, server and slot, from its decision_counts on.
         """
-        slots = [rows[:, 2].tolist() for rows in decisions]
         used_counts = [0] * len(decisions)
         for slot in range(self.cursor.slot, end_slot):
             rows = self.cursor.instance.user_rows
             for episode, servers in enumerate(self._servers):
-                previous = servers.take(rows)
                 first = used_counts[episode]
-                end = bisect_right(slots[episode], slot, first)
-                allocation = previous
-                if end > first:
-                    slot_decisions = decisions[episode][first:end]
-                    # A value below CLOUD is a reason for the cloud.
-                    servers[slot_decisions[:, 0]] = np.maximum(slot_decisions[:, 1], CLOUD)
-                    allocation = servers.take(rows)
-                    used_counts[episode] = end
-                    self.decision_counts[episode] += end - first
+                end, allocation, previous = _apply_decisions(
+                    servers, rows, decisions[episode], first, slot
+                )
+                used_counts[episode] = end
+                self.decision_counts[episode] += end - first
                 self._add_values(episode, allocation, previous)
             self.cursor.advance_slot()
 
@@ -83,7 +99,7 @@ class SlotSums:
         instance = self.cursor.instance
         for column, function in enumerate(self.functions):
             value = call_slot_function(function, instance, allocation, previous)
-            self.totals[episode, column] += value.total
+            self.totals[episode][column] += value.total
             if self.server_values is None or column > 0:
                 continue
             if value.server_values is not None:

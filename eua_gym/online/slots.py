@@ -56,6 +56,20 @@ def _move_users(
             )
 
 
+@jit
+def _list_present_rows(
+    rows: np.ndarray, arrived_rows: np.ndarray, departures: np.ndarray, slot: int
+) -> np.ndarray:
+    """Return those of rows (n,), and then of arrived_rows (k,), that depart after slot."""
+    present_rows = np.empty(len(rows) + len(arrived_rows), np.int64)
+    count = 0
+    for index in range(len(present_rows)):
+        row = rows[index] if index < len(rows) else arrived_rows[index - len(rows)]
+        present_rows[count] = row
+        count += departures[row] > slot
+    return present_rows[:count]
+
+
 class SlotCursor:
     """Passes through the slots of one trace, in ascending order."""
 
@@ -64,22 +78,23 @@ class SlotCursor:
         self.slot = first_slot
         self._arrival_order = trace.arrivals.argsort(kind="stable")
         self._sorted_arrivals = trace.arrivals[self._arrival_order].tolist()
+        self._is_in_arrival_order = bool((np.diff(trace.arrivals) >= 0).all())
         self._departures = trace.arrivals + trace.durations
         self._arrived_count = 0
         self._rows = np.empty(0, np.int64)
+        self._rows.setflags(write=False)
         self._waypoint_cursors = np.array(trace.paths.indptr[:-1] if trace.paths else [])
 
     @cached_property
     def instance(self) -> SlotInstance:
         """The current slot's users and the servers."""
         trace = self.trace
-        rows = self._rows
         arrived_count = bisect_right(self._sorted_arrivals, self.slot, self._arrived_count)
-        if arrived_count > self._arrived_count:
-            rows = np.concatenate([rows, self._arrival_order[self._arrived_count : arrived_count]])
+        arrived_rows = self._arrival_order[self._arrived_count : arrived_count]
+        rows = _list_present_rows(self._rows, arrived_rows, self._departures, self.slot)
+        if not self._is_in_arrival_order:
             rows.sort(kind="stable")
-        rows = rows[self._departures[rows] > self.slot]
-        rows.flags.writeable = False
+        rows.setflags(write=False)
         self._rows = rows
         self._arrived_count = arrived_count
         users = trace.users.take(rows, axis=0)
