@@ -99,9 +99,10 @@ def compare_with_baselines(name: str = "search", count: int = 30) -> None:
         )
 
 
-def compare_ga_with_baselines() -> None:
-    """the same for ga, on fewer instances"""
-    compare_with_baselines("ga", 5)
+def compare_ga_with_baselines(count: int = 10) -> None:
+    """the same for ga and search, on the first 10 instances, as ga is slow"""
+    compare_with_baselines("ga", count)
+    compare_with_baselines("search", count)
 
 
 def count_optima(count: int = 100) -> None:

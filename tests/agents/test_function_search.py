@@ -11,9 +11,10 @@ import pytest
 import agents
 from agents.cli import main
 from agents.solvers.neighbors import build_neighborhood, sample_neighbor
+from benchmarks import function_objectives
 from benchmarks.oracles import eua as oracle
 from edgegym.user_code import UserCodeError
-from eua_gym import Instance
+from eua_gym import Instance, Scenario
 from tests.oracles.static import compute_power_profit, is_feasible, sample_small_instance
 
 OPTIONS = {"search": {"start": "mcf", "steps": 600}, "ga": {"population": 20, "generations": 30}}
@@ -51,6 +52,17 @@ def test_search_finds_the_exhaustive_optimum_at_any_scale(seed, scale, offset):
     agent = agents.load("search", objective=objective, start="mcf", steps=1500)
     allocation = agent.improve(instance, np.full(instance.n_users, -1))
     assert compute_power_profit(instance, allocation) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("objective", function_objectives.OBJECTIVES)
+def test_ga_beats_the_best_baseline_on_a_non_linear_objective(objective):
+    instance = Scenario.of("EUA-v0", n_users=150).sample(0)
+    baseline_values = [
+        function_objectives.measure_agent(name, objective, instance)[0]
+        for name in function_objectives.BASELINES
+    ]
+    allocation = agents.load("ga", objective=objective).allocate(instance)
+    assert objective(instance, allocation) > max(baseline_values)
 
 
 def test_neighbors_reach_exactly_the_feasible_allocations():
