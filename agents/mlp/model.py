@@ -44,13 +44,13 @@ class MLPPolicy(nn.Module):
 
     def __init__(self, observation_space: spaces.Dict, width: int = 32) -> None:
         super().__init__()
-        _, self.n_features = observation_space["candidates"].shape or ()
-        (n_context,) = observation_space["context"].shape or ()
+        _, self.column_count = observation_space["candidates"].shape or ()
+        (self.context_size,) = observation_space["context"].shape or ()
         shapes = {key: space.shape or () for key, space in observation_space.items()}
         counts = {key: shapes[key][-1] for key in FEATURE_KEYS if key in shapes}
         self.scalers = nn.ModuleDict({key: FeatureScaler(count) for key, count in counts.items()})
         self.network = nn.Sequential(
-            nn.Linear(self.n_features + n_context + sum(counts.values()), width),
+            nn.Linear(self.column_count + self.context_size + sum(counts.values()), width),
             nn.ReLU(inplace=True),
             nn.Linear(width, width),
             nn.ReLU(inplace=True),
@@ -58,13 +58,32 @@ class MLPPolicy(nn.Module):
         )
 
     def pad_weights(self, weights: dict[str, Tensor], column_count: int) -> dict[str, Tensor]:
-        """Return the state_dict of a policy that reads only column_count columns of a candidate,
-        with zero weights for the further columns of this one.
+        """Return another mlp's state_dict, with zero weights for the inputs that it lacks.
+
+        That mlp reads column_count columns of a candidate. It may lack either kind of feature.
         """
+        own_weights = self.state_dict()
+        padded_weights = dict(weights)
         weight = weights[INPUT_WEIGHT]
-        padding = weight.new_zeros(len(weight), max(self.n_features - column_count, 0))
-        parts = [weight[:, :column_count], padding, weight[:, column_count:]]
-        return weights | {INPUT_WEIGHT: torch.cat(parts, dim=1)}
+        parts = [weight[:, :column_count]]
+        parts.append(weight.new_zeros(len(weight), max(self.column_count - column_count, 0)))
+        end = column_count + self.context_size
+        parts.append(weight[:, column_count:end])
+        for key in FEATURE_KEYS:
+            names = (f"scalers.{key}.mean", f"scalers.{key}.deviation")
+            actual_count = len(weights.get(names[0], ()))
+            expected_count = len(own_weights.get(names[0], ()))
+            if actual_count not in (0, expected_count):
+                raise ValueError(
+                    f"init was trained with {actual_count} {key}, and the env has {expected_count}"
+                )
+            if actual_count:
+                parts.append(weight[:, end : end + actual_count])
+                end += actual_count
+            elif expected_count:
+                parts.append(weight.new_zeros(len(weight), expected_count))
+                padded_weights |= {name: own_weights[name] for name in names}
+        return padded_weights | {INPUT_WEIGHT: torch.cat(parts, dim=1)}
 
     def forward(self, observation: dict[str, Tensor]) -> Tensor:
         candidates = observation["candidates"]
@@ -72,19 +91,19 @@ class MLPPolicy(nn.Module):
         if "user_features" in self.scalers:
             user_features = self.scalers["user_features"](observation["user_features"])
             context = torch.cat([context, user_features], 1)
-        trailing = []  # Inputs per candidate that follow the context.
+        server_features = None
         if "server_features" in self.scalers:
-            trailing.append(self.scalers["server_features"](observation["server_features"]))
+            server_features = self.scalers["server_features"](observation["server_features"])
         if not candidates.is_cpu:  # Static shapes, which a CUDA graph requires.
-            contexts = context[:, None].expand(-1, candidates.shape[1], -1)
-            inputs = torch.cat([candidates, contexts, *trailing], 2)
-            return nn.functional.pad(self.network(inputs)[..., 0], (0, 1))
+            inputs = [candidates, context[:, None].expand(-1, candidates.shape[1], -1)]
+            if server_features is not None:
+                inputs.append(server_features)
+            return nn.functional.pad(self.network(torch.cat(inputs, 2))[..., 0], (0, 1))
         # Most rows are masked, so the CPU scores only the legal ones.
         envs, rows = observation["action_mask"][:, :-1].nonzero(as_tuple=True)
         indices = rows.add(envs, alpha=candidates.shape[1])
-        legal, *trailing = (
-            part.flatten(0, 1).index_select(0, indices) for part in [candidates, *trailing]
-        )
-        inputs = torch.cat([legal, context.index_select(0, envs), *trailing], 1)
-        scores = self.network(inputs)[:, 0].float()
+        inputs = [candidates.flatten(0, 1).index_select(0, indices), context.index_select(0, envs)]
+        if server_features is not None:
+            inputs.append(server_features.flatten(0, 1).index_select(0, indices))
+        scores = self.network(torch.cat(inputs, 1))[:, 0].float()
         return context.new_zeros(observation["action_mask"].shape).index_put_((envs, rows), scores)

@@ -15,7 +15,7 @@ import numpy as np
 from agents.evaluation.marks import BOUND_NOTE
 from agents.online.bound_graph import Period, build_graph, compute_activity_costs, iterate_windows
 from agents.online.lagrangian import iterate_bounds
-from agents.online.offline import validate_simulator
+from agents.online.offline import get_value_scale, validate_simulator
 from agents.players.base import ActionSelector, Outcome, Player, Stopwatch
 from agents.solvers import highs
 from agents.solvers.milp_model import MILPModel
@@ -94,13 +94,13 @@ class _BoundComputation:
         offsets = users[pair_users, :2] - servers[period.coverage.server_indices, :2]
         user_values = self.user_values[period.users]
         distances = np.hypot(*offsets.T)
-        pair_values = compute_slot_value(
-            self.objective.costs, user_values[pair_users], 0.0, distances
-        )
+        costs = self.objective.get_costs(self.trace)
+        pair_values = compute_slot_value(costs, user_values[pair_users], 0.0, distances)
         model = MILPModel(Instance(users, servers), pair_values, hull_deadline=0)
         coefficients = model.get_coefficients(pair_values, self.activity_costs)
-        result = model.maximize(coefficients, self.time_limit, relax=True)
-        return min(result.bound, user_values.clip(min=0).sum())
+        scale = get_value_scale(self.trace, self.objective)
+        result = model.maximize(coefficients / scale, self.time_limit, relax=True)
+        return min(scale * result.bound, user_values.clip(min=0).sum())
 
     def _report_share(self, window: Sequence[Period], share: float) -> None:
         first_slot = window[0].first_slot

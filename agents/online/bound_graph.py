@@ -99,11 +99,13 @@ def _compute_indptr(rows: np.ndarray, row_count: int) -> np.ndarray:
 def compute_activity_costs(trace: Trace, objective: OnlineObjective) -> np.ndarray:
     """Return the (n_servers,) value that a slot loses if a server is active."""
     server_costs = objective.get_server_costs(trace).tolist()
-    return -np.array([compute_slot_value(objective.costs, 0.0, cost, 0.0) for cost in server_costs])
+    costs = objective.get_costs(trace)
+    return -np.array([compute_slot_value(costs, 0.0, cost, 0.0) for cost in server_costs])
 
 
 def build_graph(trace: Trace, window: Sequence[Period], objective: OnlineObjective) -> BoundGraph:
     """Return the window's graph. A user that arrived before the window starts anywhere for free."""
+    costs = objective.get_costs(trace)
     slot_counts = np.array([period.slot_count for period in window], float)
     first_slots = np.array([period.first_slot for period in window])
     node_periods = np.repeat(np.arange(len(window)), [len(period.users) for period in window])
@@ -112,14 +114,10 @@ def build_graph(trace: Trace, window: Sequence[Period], objective: OnlineObjecti
     node_keys = node_periods * trace.n_users + node_users
     node_demands = trace.users[node_users, DEMAND_OFFSET:]
     is_arrival = trace.arrivals[node_users] == first_slots[node_periods]
-    serve_values = np.where(
-        node_periods > 0, compute_decision_value(objective.costs, False, True), 0.0
-    )
-    cloud_values = np.where(
-        node_periods > 0, compute_decision_value(objective.costs, False, False), 0.0
-    )
-    serve_values[is_arrival] = compute_decision_value(objective.costs, True, True)
-    cloud_values[is_arrival] = compute_decision_value(objective.costs, True, False)
+    serve_values = np.where(node_periods > 0, compute_decision_value(costs, False, True), 0.0)
+    cloud_values = np.where(node_periods > 0, compute_decision_value(costs, False, False), 0.0)
+    serve_values[is_arrival] = compute_decision_value(costs, True, True)
+    cloud_values[is_arrival] = compute_decision_value(costs, True, False)
 
     degrees = np.concatenate([np.diff(period.coverage.indptr) for period in window])
     pair_nodes = np.repeat(np.arange(node_count), degrees)
@@ -153,7 +151,7 @@ def build_graph(trace: Trace, window: Sequence[Period], objective: OnlineObjecti
         is_newly_covered=is_newly_covered,
         serve_values=serve_values,
         cloud_values=cloud_values,
-        pair_values=compute_slot_value(objective.costs, user_values, 0.0, distances),
+        pair_values=compute_slot_value(costs, user_values, 0.0, distances),
         pair_cells=pair_cells,
         next_pairs=_find_successors(pair_keys[fits], pair_stride),
         cell_indptr=_compute_indptr(pair_cells, len(cell_keys)),

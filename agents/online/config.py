@@ -7,7 +7,7 @@ from typing import Any, Self
 import torch
 
 from agents.mlp.config import PolicyTraining, build_agent
-from agents.online.random_traces import sample_random_trace, sample_wide_range_trace
+from agents.online.random_traces import sample_mixed_trace, sample_random_trace
 from agents.training.config import Hidden
 from eua_gym.online.objective import OnlineObjective
 from eua_gym.online.scenario import TraceConfig
@@ -55,7 +55,7 @@ class OnlineTraining(PolicyTraining):
         if self.generator_version == 1:
             return options | {"generator": sample_random_trace}
         has_own_costs = OBJECTIVE_OPTIONS.isdisjoint(options)
-        generator = partial(sample_wide_range_trace, has_own_costs=has_own_costs)
+        generator = partial(sample_mixed_trace, has_own_costs=has_own_costs)
         return options | {"generator": generator}
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from agents.heuristics.online import OnlineHeuristicPlayer
 from agents.online.hindsight_model import HindsightModel
-from agents.online.offline import compute_trivial_bound, validate_simulator
+from agents.online.offline import compute_trivial_bound, get_value_scale, validate_simulator
 from agents.players.base import Outcome, Player, ServerPlayer, Stopwatch
 from agents.solvers import highs
 from edgegym.validation import check_positive
@@ -17,7 +17,7 @@ from eua_gym.protocols import Decision
 from eua_gym.simulator import Simulator
 
 MAX_USER_SLOTS = 20_000
-PROOF_TOLERANCE = 1e-6
+PROOF_TOLERANCE = 1e-6  # In units of get_value_scale.
 FALLBACK_HEURISTIC = "mcf"  # It replaces a worse plan, such as after a timeout.
 
 
@@ -77,9 +77,10 @@ class HindsightPlayer(ServerPlayer[Trace]):
             with Stopwatch() as stopwatch:
                 _, outcome, bound = self._create_plan(trace)
             score = outcome.metrics["reward"]
+            tolerance = PROOF_TOLERANCE * get_value_scale(trace, self.simulator.objective)
             metrics = outcome.metrics | {
                 "illegal_actions": 0,
-                "proved": float(bound - score < PROOF_TOLERANCE),
+                "proved": float(bound - score < tolerance),
                 "bound": max(bound, score),
             }
             outcomes.append(Outcome(metrics, outcome.allocation, stopwatch.seconds))

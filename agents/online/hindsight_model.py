@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from agents.online.offline import get_value_scale
 from agents.solvers import highs
 from agents.solvers.milp_model import compute_shares
 from eua_gym import CLOUD, Trace
@@ -38,6 +39,7 @@ def _iterate_arcs(
     distances = np.linalg.norm(points[:, None] - trace.servers[:, :RADIUS_COLUMN], axis=2)
     is_covered = distances <= trace.servers[:, RADIUS_COLUMN]
     is_newly_covered = np.append(False, (is_covered[1:] & ~is_covered[:-1]).any(axis=1))
+    costs = objective.get_costs(trace)
     decision_offsets = {0}
     for start in range(duration):
         if start not in decision_offsets:
@@ -46,12 +48,10 @@ def _iterate_arcs(
             is_served = server != CLOUD
             needs_decision = ~is_covered[:, server] if is_served else is_newly_covered
             end = start + 1 + int(np.append(needs_decision[start + 1 :], True).argmax())
-            value = compute_decision_value(objective.costs, start == 0, is_served)
+            value = compute_decision_value(costs, start == 0, is_served)
             if is_served:
                 distance = distances[start:end, server].sum()
-                value += compute_slot_value(
-                    objective.costs, user_value * (end - start), 0.0, distance
-                )
+                value += compute_slot_value(costs, user_value * (end - start), 0.0, distance)
             decision_offsets.add(end)
             yield Arc(user, arrival + start, arrival + end, server, value)
 
@@ -117,9 +117,10 @@ class HindsightModel:
 
     def solve(self, budget: highs.TimeBudget) -> tuple[dict[Decision, int], float]:
         """Return the server of each decision, if a solution is found, and a bound on the score."""
-        costs = self.objective.get_server_costs(self.trace)
+        costs = self.objective.get_costs(self.trace)
+        server_costs = self.objective.get_server_costs(self.trace)
         activity_values = [
-            compute_slot_value(self.objective.costs, 0.0, costs[server], 0.0)
+            compute_slot_value(costs, 0.0, server_costs[server], 0.0)
             for server, _ in self._activity_columns
         ]
         coefficients = np.array([arc.value for arc in self.arcs] + activity_values)
@@ -129,10 +130,11 @@ class HindsightModel:
         constraint = (matrix, np.array(self._lower_limits), np.array(self._upper_limits))
         ones = np.ones(len(coefficients))
         seconds = budget.get_remaining_seconds()
-        result = highs.maximize(coefficients, ones, ones, [constraint], seconds)
+        scale = get_value_scale(self.trace, self.objective)
+        result = highs.maximize(coefficients / scale, ones, ones, [constraint], seconds)
         servers = {}
         if result.values is not None:
             for arc, value in zip(self.arcs, result.values, strict=False):
                 if value > 0.5:
                     servers[Decision(arc.user, arc.slot)] = arc.server
-        return servers, float(result.bound / self.trace.durations.sum())
+        return servers, float(scale * result.bound / self.trace.durations.sum())

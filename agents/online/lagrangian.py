@@ -14,7 +14,7 @@ import numpy as np
 from agents.online.bound_graph import NO_SUCCESSOR, BoundGraph
 from edgegym.jit import inline, jit_without_allocation
 
-# The step size falls geometrically. Its unit is the value at stake per user-slot.
+# The step size falls geometrically. Its unit is the scale of the values per user-slot.
 FIRST_STEP_SIZE = 1.0
 LAST_STEP_SIZE = 0.02
 AVERAGING_WEIGHT = 0.15  # Of the latest paths, in the moving averages that a step follows.
@@ -216,8 +216,8 @@ def iterate_bounds(graph: BoundGraph, step_count: int) -> Iterator[float]:
     """Yield an upper bound on the graph's total value at prices of 0, then after each step."""
     state = _create_state(graph)
     rejection_cost_per_slot = -graph.cloud_values.sum() / graph.node_slot_counts.sum()
-    value_at_stake = graph.pair_values.max(initial=0) + rejection_cost_per_slot
+    value_scale = graph.pair_values.max(initial=0) + rejection_cost_per_slot
     yield _run_step(graph, state, 0.0, AVERAGING_WEIGHT)
     for step in range(step_count):
         relative_size = FIRST_STEP_SIZE * (LAST_STEP_SIZE / FIRST_STEP_SIZE) ** (step / step_count)
-        yield _run_step(graph, state, float(value_at_stake * relative_size), AVERAGING_WEIGHT)
+        yield _run_step(graph, state, float(value_scale * relative_size), AVERAGING_WEIGHT)

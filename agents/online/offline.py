@@ -4,6 +4,7 @@ import numpy as np
 
 from eua_gym import Trace
 from eua_gym.online.function_simulator import FunctionSimulator
+from eua_gym.online.objective import CostField, OnlineObjective
 from eua_gym.online.simulator import OnlineSimulator
 from eua_gym.simulator import Simulator
 
@@ -19,6 +20,12 @@ def validate_simulator(agent_name: str, simulator: Simulator) -> OnlineSimulator
     if not simulator.objective.is_linear:
         raise ValueError(f"{agent_name} cannot optimize experience_weight or utilization_weight")
     return simulator
+
+
+def get_value_scale(trace: Trace, objective: OnlineObjective) -> float:
+    """Return the positive unit of the values in a solver, whose tolerances are absolute."""
+    # Without a value, only the rejection cost makes it worthwhile to serve a user.
+    return objective.user_value or objective.get_costs(trace).item(CostField.REJECTION) or 1.0
 
 
 def compute_trivial_bound(trace: Trace, user_values: np.ndarray) -> float:

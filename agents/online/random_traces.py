@@ -148,7 +148,7 @@ def sample_random_trace(rng: np.random.Generator) -> Trace:
     return _sample_busy_trace(rng, is_diverse=rng.random() < DIVERSE_SHARE)
 
 
-def sample_wide_range_trace(rng: np.random.Generator, has_own_costs: bool = True) -> Trace:
+def sample_mixed_trace(rng: np.random.Generator, has_own_costs: bool = True) -> Trace:
     """Sample a trace of version 2. One near the envs' defaults has the env's coefficients."""
     if rng.random() >= WIDE_SHARE:
         return _sample_busy_trace(rng, is_diverse=False)

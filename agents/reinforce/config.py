@@ -59,7 +59,7 @@ class ReinforceConfig(RunConfig):
     baseline: BaselineName | None = None
     """scst: the greedy episode. ema: a moving average. shared: the instance's other samples.
     local: the same, counting only the servers near each decision. The default is local, or shared
-    for an objective that is a plain function."""
+    for an objective that is a plain function and returns no array per server."""
     ema_decay: float = 0.9
     """The decay of the ema baseline."""
     standardize: bool = False

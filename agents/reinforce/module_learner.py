@@ -47,7 +47,8 @@ class ModuleLearnerConfig(ReinforceConfig):
     """Weight problems equally, not by their number of decisions. It helps the short ones."""
     candidate_columns: int | None = None
     """The leading columns of a candidate that the policy reads. The default is all of them, or
-    those of the resumed run or of init. mlp starts further ones with zero weights."""
+    those of the resumed run or of init. Only mlp can read more than init does: it
+    starts further ones with zero weights."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -30,8 +30,9 @@ def estimate_episode_bytes(prototype: Simulator, problem: Problem, record_credit
         state.actions[0] = legal_actions[int(rng.random() * len(legal_actions))]
         simulator.launch_step()
 
-    names = {*simulator.buffers, *simulator.credit_fields} - {"candidates"}
-    decision_bytes = BOOKKEEPING_BYTES + sum(getattr(state, name).nbytes for name in names)
+    fields = {name: getattr(state, name) for name in simulator.credit_fields} | simulator.buffers
+    fields.pop("candidates", None)
+    decision_bytes = BOOKKEEPING_BYTES + sum(array.nbytes for array in fields.values())
     candidate_bytes = 0
     if "candidates" in simulator.buffers:
         (rows,) = simulator.buffers["candidates"]
@@ -50,6 +51,6 @@ def check_step_memory(episode_bytes: int, episode_count: int) -> None:
         raise ValueError(
             f"a step of {episode_count:,} episodes requires about {required_bytes / GIGABYTE:,.1f} "
             f"GB, and this process has {limit / GIGABYTE:,.1f} GB, which holds {max_count:,}: "
-            "lower --batch-size or --samples, whose product is the number of episodes, or train "
-            "on traces with fewer sessions (--n-users)"
+            "lower --batch-size or --samples (batch_size and samples in Python), whose product is "
+            "the number of episodes, or train on traces with fewer sessions"
         )

@@ -27,8 +27,11 @@ def get_memory_limit() -> float:
         if os.access(path, os.R_OK) and (text := path.read_text().strip()).isdigit():
             limits.append(int(text))
     share = min(limits) / int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    address_limit, _ = resource.getrlimit(resource.RLIMIT_AS)
-    return share if address_limit == resource.RLIM_INFINITY else min(share, address_limit)
+    for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA):
+        soft_limit, _ = resource.getrlimit(kind)
+        if soft_limit != resource.RLIM_INFINITY:
+            share = min(share, soft_limit)
+    return share
 
 
 def find_exhausted_device(error: Exception, device: torch.device) -> str | None:

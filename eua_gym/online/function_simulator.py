@@ -110,8 +110,8 @@ class FunctionSimulator(OnlineSimulator):
         if obstacle := super().find_local_credit_obstacle():
             return obstacle
         trace = self.scenario.sample(0)
-        cursor = SlotCursor(trace, first_slot=int(np.median(trace.arrivals)))
-        instance = cursor.instance
+        median_arrival = int(np.quantile(trace.arrivals, 0.5, method="lower"))
+        instance = SlotCursor(trace, first_slot=median_arrival).instance
         value = call_slot_function(
             self.function,
             instance,

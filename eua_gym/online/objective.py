@@ -16,6 +16,7 @@ from edgegym.jit import inline
 from edgegym.validation import check_number
 from eua_gym.core.objectives import DEFAULT_SERVER_COST
 from eua_gym.core.trace import Trace
+from eua_gym.online.trace_costs import TraceWithCosts
 
 EXPERIENCE_UNIT = 100.0  # Meters.
 
@@ -57,10 +58,14 @@ class OnlineObjective(NamedTuple):
         """Whether the slot and decision values are the whole score."""
         return self.experience_weight == 0 and self.utilization_weight == 0
 
-    @property
-    def costs(self) -> np.ndarray:
-        """(3,) by CostField."""
-        return np.array([self.migration_cost, self.distance_cost, self.rejection_cost], float)
+    def get_costs(self, trace: Trace) -> np.ndarray:
+        """Return the (3,) coefficients by CostField: the trace's own, if it has any."""
+        source = trace.costs if isinstance(trace, TraceWithCosts) else self
+        costs = np.empty(len(CostField))
+        costs[CostField.MIGRATION] = source.migration_cost
+        costs[CostField.DISTANCE] = source.distance_cost
+        costs[CostField.REJECTION] = source.rejection_cost
+        return costs
 
     def get_user_values(self, trace: Trace) -> np.ndarray:
         """Return the (n_users,) values per served slot."""

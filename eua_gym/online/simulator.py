@@ -20,7 +20,6 @@ from eua_gym.online.schedule import convert_decisions
 from eua_gym.online.slot_sums import SlotSums, check_slot_function
 from eua_gym.online.slots import SlotFunction
 from eua_gym.online.state import InfoField, OnlineData, OnlineSettings, OnlineState
-from eua_gym.online.trace_costs import load_trace_costs
 from eua_gym.protocols import Decision, ProblemSource
 from eua_gym.simulator import BatchedSimulator
 
@@ -148,7 +147,7 @@ class OnlineSimulator(BatchedSimulator[Trace, OnlineData, OnlineState]):
         data.user_values[index, : problem.n_users] = self.objective.get_user_values(problem)
         data.server_costs[index, : problem.n_servers] = costs
         data.mean_server_cost[index] = costs.mean() or 1
-        load_trace_costs(data, index, problem, self.objective)
+        data.costs[index] = self.objective.get_costs(problem)
 
     def get_slot(self, env_index: int) -> int:
         return int(self.require_reset().state.slot[env_index])

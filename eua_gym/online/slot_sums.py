@@ -7,6 +7,7 @@ import numpy as np
 
 from edgegym.jit import jit
 from edgegym.user_code import UserCodeError, get_callable_name
+from eua_gym.core.objectives import CompiledObjective
 from eua_gym.core.rules import CLOUD
 from eua_gym.core.trace import Trace
 from eua_gym.online.slots import ARRIVING, SlotCursor, SlotFunction, call_slot_function
@@ -15,6 +16,8 @@ from eua_gym.online.slots import ARRIVING, SlotCursor, SlotFunction, call_slot_f
 def check_slot_function(name: str, function: object) -> None:
     """Raise ValueError unless function can be called with three arguments."""
     expected = f"{name} must be a function of (instance, allocation, previous) in an online env"
+    if isinstance(function, CompiledObjective):
+        raise ValueError(f"{expected}; a {type(function).__name__} is for the static envs only")
     if not callable(function):
         raise ValueError(f"{expected}, got {function!r:.80}")
     try:

@@ -3,12 +3,10 @@
 from typing import NamedTuple, Self
 
 from eua_gym.core.trace import Trace
-from eua_gym.online.objective import OnlineObjective
-from eua_gym.online.state import OnlineData
 
 
 class TraceCosts(NamedTuple):
-    """The coefficients of OnlineObjective that a trace may have, in the order of CostField."""
+    """The coefficients of OnlineObjective that a trace may have."""
 
     migration_cost: float
     distance_cost: float
@@ -27,10 +25,3 @@ class TraceWithCosts(Trace):
         vars(result).update(vars(trace))
         result.costs = costs
         return result
-
-
-def load_trace_costs(
-    data: OnlineData, index: int, trace: Trace, objective: OnlineObjective
-) -> None:
-    """Write the trace's own costs, or else those of objective, to row index of data."""
-    data.costs[index] = trace.costs if isinstance(trace, TraceWithCosts) else objective.costs

@@ -9,6 +9,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 import agents
 from agents.training.checkpoints import Checkpoint
+from eua_gym import Trace
 from eua_gym.observation import create_candidate_spaces
 from tests.golden.recordings_0_2 import RELEASE_FIXTURES, SMALL_TRACE, Scorer
 
@@ -97,3 +98,31 @@ def test_mlp_starts_further_columns_with_zero_weights(tmp_path):
 def test_more_columns_than_the_env_has_are_an_error(tmp_path):
     with pytest.raises(ValueError, match=r"candidate_columns is 99.* EUA-Online-v0 has 34 columns"):
         agents.train_policy("mlp", "EUA-Online-v0", out=tmp_path, candidate_columns=99, **TRAINING)
+
+
+def make_trace_with_features(**features):
+    users = [[0, 0, 1], [5, 0, 1], [9, 0, 1]]
+    servers = [[0, 0, 100, 2], [20, 0, 100, 5]]
+    return Trace(users, servers, [0, 1, 1], [3, 2, 2], **features)
+
+
+def test_online_mlp_trains_on_features_and_starts_new_ones_with_zero_weights(tmp_path):
+    def train_mlp(name, init, **features):
+        trace = make_trace_with_features(**features)
+        options = TRAINING | {"init": init, "learning_rate": 1e-30}
+        options = {key: value for key, value in options.items() if key not in SMALL_TRACE}
+        run = agents.train_policy(
+            "mlp", "EUA-Online-v0", generator=lambda rng: trace, out=tmp_path / name, **options
+        )
+        return Checkpoint.read(run).weights["network.0.weight"]
+
+    server_features = [[7, 1], [8, 3]]
+    first = train_mlp("first", None, server_features=server_features)
+    init = str(tmp_path / "first")
+    second = train_mlp(
+        "second", init, user_features=[[1], [2], [4]], server_features=server_features
+    )
+    expected = torch.cat([first[:, :-2], torch.zeros(len(first), 1), first[:, -2:]], dim=1)
+    torch.testing.assert_close(second, expected)
+    with pytest.raises(ValueError, match=r"init was trained with 2 server_features.* has 0"):
+        train_mlp("third", init)

@@ -12,6 +12,7 @@ from agents.online.lagrangian import iterate_bounds
 from agents.solvers import highs
 from eua_gym import Trace
 from eua_gym.online.objective import OnlineObjective
+from eua_gym.online.trace_costs import TraceCosts, TraceWithCosts
 from tests.eua_gym.test_online_env import make_trace
 
 STEP_COUNT = 300
@@ -143,3 +144,26 @@ def test_moving_users_lower_the_bound_by_10_points():
     results = agents.evaluate(bounds, "EUA-Mobile-v0", 1, n_users=200, n_slots=20)
     linear_bound, lagrangian_bound = results.rows["reward"]
     assert lagrangian_bound < linear_bound - 0.1
+
+
+def test_references_use_a_traces_own_costs():
+    """The forced migration is free on this trace, and costs 3 in the env."""
+    servers = [[0, 0, 15, 1], [30, 0, 15, 1]]
+    trace = Trace([[0, 0, 1]], servers, [0], [4], paths=[[[0, 0, 0], [3, 30, 0]]])
+    trace = TraceWithCosts.from_trace(trace, TraceCosts(0, 0, 0))
+    names = ["mcf", "hindsight", "upper-bound"]
+    rows = agents.evaluate(names, "EUA-Online-v0", [trace], server_cost=0).rows
+    assert rows["reward"].tolist() == pytest.approx([1, 1, 1])
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1e9])
+def test_references_are_independent_of_the_unit_of_value(unit):
+    def evaluate_references(unit):
+        costs = {"user_value": unit, "server_cost": 2 * unit, "migration_cost": 3 * unit}
+        names = ["hindsight", "upper-bound"]
+        return agents.evaluate(names, "EUA-Online-v0", 2, n_users=30, n_slots=10, **costs).rows
+
+    rows = evaluate_references(unit)
+    expected_rewards = evaluate_references(1.0)["reward"].tolist()
+    assert (rows["reward"] / unit).tolist() == pytest.approx(expected_rewards, abs=1e-4)
+    assert rows.query("agent == 'hindsight'")["proved"].all()

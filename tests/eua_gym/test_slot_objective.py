@@ -7,7 +7,7 @@ import pytest
 import agents
 from agents.cli import main
 from edgegym.user_code import UserCodeError
-from eua_gym import ARRIVING, CLOUD, Trace, TraceGenerator
+from eua_gym import ARRIVING, CLOUD, LinearObjective, Trace, TraceGenerator
 from eua_gym.protocols import RolloutConfig
 from eua_gym.sb3 import EUAVecEnv
 from tests.oracles.online import get_position, run_policy
@@ -241,3 +241,20 @@ def test_command_line_takes_both_functions(tmp_path, capsys, monkeypatch):
     row = (tmp_path / "results" / "instances.csv").read_text().splitlines()
     values = dict(zip(*(line.split(",") for line in row), strict=True))
     assert float(values["reward"]) == float(values["served"]) == 6
+
+
+def test_local_credit_is_detected_although_the_median_slot_is_empty():
+    def count_users_per_server(instance, allocation, previous):
+        if instance.n_users == 0:
+            return 0.0
+        return np.bincount(allocation[allocation >= 0], minlength=instance.n_servers)
+
+    trace = Trace([[0, 0, 1]] * 4, [[0, 0, 50, 9]], [0, 0, 20, 20], [2] * 4)
+    options = {"objective": count_users_per_server, "observation": "candidates"}
+    env = gymnasium.make("EUA-Online-v0", trace=trace, **options)
+    assert env.unwrapped.simulator.find_local_credit_obstacle() is None
+
+
+def test_static_objective_is_refused_by_name():
+    with pytest.raises(ValueError, match="LinearObjective is for the static envs only"):
+        gymnasium.make("EUA-Online-v0", objective=LinearObjective())
