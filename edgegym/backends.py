@@ -114,13 +114,11 @@ class TorchBackend(Backend):
                 f"actions must be integers of shape {shape}, got {actions.dtype} of shape "
                 f"{tuple(actions.shape)}"
             )
-        return actions.long().masked_fill(actions < 0, max_action + 1)
+        return torch.threshold(actions.long(), threshold=-1, value=max_action + 1)
 
     def bind_kernel(
         self, kernel: Kernel, count: int, *arguments: object, min_items_per_thread: int = 256
     ) -> Callable[[], object]:
-        import torch
-
         if self.device.type == "meta":  # Meta tensors have shapes and no data.
             return lambda: None
         if self.device.type == "cpu":
@@ -130,18 +128,17 @@ class TorchBackend(Backend):
             )
 
         from edgegym.cuda import compile_kernel, cuda
+        from edgegym.cuda_launch import PreparedLaunch
 
         compiled = compile_kernel(kernel)
         block_count = math.ceil(count / THREADS_PER_BLOCK)
         as_cuda_array = partial(cuda.as_cuda_array, sync=False)  # type: ignore[attr-defined]
         views = [_map_tensors(as_cuda_array, argument) for argument in arguments]
 
-        def launch() -> None:
-            with torch.cuda.device(self.device):
-                stream = torch.cuda.current_stream().cuda_stream
-                compiled[block_count, THREADS_PER_BLOCK, stream](0, count, *views)
+        def launch_on_stream(stream: int) -> None:
+            compiled[block_count, THREADS_PER_BLOCK, stream](0, count, *views)
 
-        return launch
+        return PreparedLaunch(launch_on_stream, self.device)
 
 
 def _map_tensors(function: Callable[[torch.Tensor], object], value: object) -> object:

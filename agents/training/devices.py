@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager
 import torch
 
 from edgegym.backends import is_cuda_compiler_installed
+from edgegym.gc_utils import disable_gc
 
 MIN_BFLOAT16_CAPABILITY = 8  # The major CUDA compute capability of Ampere.
 
@@ -72,6 +73,7 @@ class GraphedFunction[T]:
 
     def __init__(self, function: Callable[[], T], device: torch.device | None) -> None:
         self.function = function
+        self.device = device
         self.is_capturable = device is not None and device.type == "cuda"
         self.graph: torch.cuda.CUDAGraph | None = None
         self.stream: torch.cuda.Stream | None = None
@@ -94,11 +96,13 @@ class GraphedFunction[T]:
         """Run eagerly on the capture stream, which also compiles kernels."""
         self.stream = torch.cuda.Stream()
         self.stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(self.stream):
+        with torch.cuda.stream(self.stream), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "This instance was constructed with capturable=True")
             result = self.function()
         torch.cuda.synchronize()
         return result
 
+    @disable_gc  # The destructor of another graph would invalidate the capture.
     def _capture_graph(self) -> torch.cuda.CUDAGraph | None:
         """Return the function's graph, or None if it cannot be captured."""
         graph = torch.cuda.CUDAGraph()

@@ -1,5 +1,8 @@
 """Envs on a torch device against the NumPy envs: on the CPU, and on a GPU if there is one."""
 
+from contextlib import nullcontext
+from unittest.mock import Mock
+
 import gymnasium
 import numba
 import numpy as np
@@ -11,6 +14,8 @@ from agents.ippo.distribution import evaluate_distribution
 from agents.ippo.inputs import compute_inputs
 from agents.mlp import MLPPolicy
 from agents.reinforce.rollout import RolloutWorker, sample_actions
+from edgegym.backends import TorchBackend
+from edgegym.cuda_launch import PreparedLaunch
 from eua_gym import LinearObjective, RandomCityGenerator
 from eua_gym.protocols import RolloutConfig
 from station_gym import StationVectorEnv
@@ -102,6 +107,57 @@ def test_steps_never_wait_for_the_host_within_an_episode(device):
     finally:
         torch.cuda.set_sync_debug_mode("default") if device == "cuda" else None
     assert observation["candidates"].device.type == step.observations.device.type == device
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("dtype", [torch.int8, torch.int32, torch.int64])
+def test_negative_tensor_actions_become_too_large(device, dtype):
+    values = [torch.iinfo(dtype).min, -2, -1, 0, 5, 9]
+    actions = torch.tensor(values, dtype=dtype, device=device)
+    converted = TorchBackend(device).convert_actions(actions, (6,), max_action=5)
+    assert converted.dtype == torch.int64
+    assert converted.tolist() == [6, 6, 6, 0, 5, 9]
+    assert actions.tolist() == values
+
+
+def test_prepared_launch_processes_arguments_only_to_load_and_to_capture(monkeypatch):
+    cuda = Mock(device=nullcontext, stream=nullcontext)
+    cuda.current_stream().cuda_stream = "current"
+    cuda.Stream().cuda_stream = "capture"
+    cuda.is_current_stream_capturing.return_value = False
+    monkeypatch.setattr(torch, "cuda", cuda)
+    streams = []
+    launch = PreparedLaunch(streams.append, torch.device("cuda"))
+    for _ in range(5):
+        launch()
+    assert streams == ["current", "capture"]
+    assert launch.graph.replay.call_count == 4
+    cuda.is_current_stream_capturing.return_value = True
+    launch()
+    assert streams == ["current", "capture", "current"]
+    assert launch.graph.replay.call_count == 4
+
+
+@REQUIRES_CUDA
+def test_prepared_launch_runs_once_on_any_stream_and_in_another_graph():
+    env = StationVectorEnv(2, device="cuda")
+    env.reset(0)
+    launch_step = env.simulator.launch_step
+    with torch.inference_mode():
+        launch_step()
+    launch_step()
+    assert env.simulator._bound_kernel.graph is not None
+    stream = torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        launch_step()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        launch_step()
+    assert env.simulator.state.round_index.tolist() == [3, 3]
+    graph.replay()
+    graph.replay()
+    assert env.simulator.state.round_index.tolist() == [5, 5]
 
 
 def test_training_steps_run_on_the_meta_device():
