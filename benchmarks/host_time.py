@@ -1,0 +1,67 @@
+"""Estimates the host's time per step of the GPU paths, and the ceiling that follows, without a GPU.
+
+The code runs at its GPU sizes on `meta` tensors, which have no data. Its time has two parts:
+
+- Measured: the CPU time of Python, NumPy and CPU tensors. Shape inference is subtracted, as it is
+  far slower than a CUDA dispatch, and so is the calibrated overhead of intercepting operations.
+- Modeled: eager torch operations, views, uploads, kernel launches, graph replays and their nodes
+  are counted. An operation or a view costs its time on a tiny CPU tensor. The driver's share is
+  assumed: see host_timer.ASSUMED_SECONDS.
+
+Every GraphedFunction is assumed to be captured. One that reads or uploads a tensor raises an error,
+and so does any other read from the device. An upload also waits for the device, which is not
+modeled. Set-up, validation and checkpoints are excluded. A ceiling is not a prediction: the
+device's own work can take far longer.
+"""
+
+import itertools
+
+import torch
+
+from agents.ippo.config import IPPOTraining
+from benchmarks.harness import run_sections
+from benchmarks.host_timer import META, print_host_time, simulate_gpu
+from station_gym import StationVectorEnv
+
+STATION_ENVS = 1024
+
+
+def _time_station_env(label: str) -> None:
+    with simulate_gpu() as timer:
+        env = StationVectorEnv(STATION_ENVS, device=META)
+        actions = torch.zeros_like(env.reset(0).clients)
+
+        def step_env() -> None:
+            env.step(actions)
+            if env.truncated:
+                env.reset()
+
+        host_time = timer.measure_calls(step_env, env.config.max_cycles)
+    print_host_time(label, host_time, actions.numel(), "agent-steps")
+
+
+def time_station_env() -> None:
+    """StationVectorEnv.step with 1,024 × 100 clients, resets included"""
+    _time_station_env("new traces at each reset")
+
+
+def _time_ippo(label: str, config: IPPOTraining) -> None:
+    config = config.resolve_defaults(META)
+    assert config.num_envs is not None and config.rounds is not None
+    with simulate_gpu() as timer:
+        learner = config.build_learner(META)
+        env_config = learner.collectors[0].env.config
+        step_indices = itertools.count()
+        steps_per_episode = env_config.max_cycles // config.rounds
+        host_time = timer.measure_calls(lambda: learner.step(next(step_indices)), steps_per_episode)
+    sample_count = config.num_envs * config.rounds * env_config.n_clients
+    print_host_time(label, host_time, sample_count, "samples")
+
+
+def time_ippo() -> None:
+    """IPPO's step with --device-step: 32 rounds of 1,024 × 100 clients, resets included"""
+    _time_ippo("new traces at each reset", IPPOTraining(device_step=True))
+
+
+if __name__ == "__main__":
+    run_sections(__doc__, time_station_env, time_ippo)
