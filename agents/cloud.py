@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import gymnasium
 import numpy as np
 
+from agents.evaluation.marks import MASK_NOTE
 from agents.players.base import ActionSelector, Outcome, Player, ServerPlayer
 from eua_gym.core.instance import Instance, check_instance
 from eua_gym.core.rules import CLOUD
@@ -28,7 +29,7 @@ class CloudPlayer(ServerPlayer[Problem]):
 
     def describe_agent(self) -> list[str]:
         is_masked = self.simulator.observation_config.cloud == "last_resort"
-        return ["ignores the action mask"] if is_masked else []
+        return [MASK_NOTE] if is_masked else []
 
     def warm_up(self, problem: Problem) -> None:
         """Do nothing, as no time is measured."""

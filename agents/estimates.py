@@ -1,5 +1,6 @@
 """Confidence intervals and paired tests over instances and training seeds."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from scipy import stats
 
 UPPER_QUANTILE = 0.975  # The upper end of a two-sided 95% confidence interval.
 ROUNDING_TOLERANCE = 1e-14  # A standard error below this fraction of the mean counts as 0.
+SIGNIFICANT_DIGITS = 3  # Of the largest mean, in a column that is too small for its default.
 
 
 class Estimate(NamedTuple):
@@ -52,6 +54,21 @@ def estimate_mean(values: pd.Series, seed_means: Sequence[pd.Series] = ()) -> Es
 def compute_ci_half_width(values: pd.Series) -> float:
     """Return the half-width of the mean's 95% confidence interval; NaN for under two values."""
     return estimate_mean(values).half_width
+
+
+def select_digits(means: np.ndarray, default_digits: int) -> int:
+    """Return the decimals for a column of means (n_rows,), which may have NaN.
+
+    They exceed default_digits only if those leave every mean at most one significant digit, and
+    also round a nonzero mean to 0, or different means to one value.
+    """
+    values = np.unique(np.append(means[np.isfinite(means)], 0.0))
+    largest = abs(values).max()
+    is_small = largest < 10.0 ** (1 - default_digits)
+    has_collision = len(np.unique(values.round(default_digits))) < len(values)
+    if not (is_small and has_collision):
+        return default_digits
+    return SIGNIFICANT_DIGITS - 1 - math.floor(math.log10(largest))
 
 
 def format_interval(mean: float, half_width: float, digits: int = 2) -> str:

@@ -8,9 +8,16 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from agents.estimates import Estimate, estimate_mean, format_interval, format_share
+from agents.estimates import Estimate, estimate_mean, format_interval, format_share, select_digits
 from agents.evaluation.exports import format_latex, save_frame
-from agents.evaluation.marks import BOUND_NOTE, Mark, compute_marks, resolve_directions
+from agents.evaluation.marks import (
+    MASK_NOTE,
+    Mark,
+    compute_marks,
+    find_excluded_rows,
+    find_mask_violations,
+    resolve_directions,
+)
 from agents.evaluation.plots import plot_agents, plot_sweep
 from agents.figures import save_axes
 from edgegym.files import write_atomically
@@ -157,7 +164,9 @@ class Results:
         """Return a booktabs tabular. In each setting, the best mean of each metric is bold.
 
         A dagger marks a best mean that is significantly better than that of every other agent:
-        compare's p_bonferroni is below 0.05. A bound does not compete, and is never marked.
+        compare's p_bonferroni is below 0.05. A bound does not compete, and is never marked. Nor is
+        an agent that ignores the action mask, or one that serves nobody in a metric of the served
+        users, such as mean_distance.
 
         Args:
             columns: The metrics and other columns of table() to show after the settings and the
@@ -168,7 +177,8 @@ class Results:
                 better than that agent's.
             references: The labels of further agents to treat as bounds, such as "hindsight".
             marks: Whether to mark any result.
-            digits: The decimals of the metrics. The default is 2 in percent, else 3.
+            digits: The decimals of the metrics. The default is 2 in percent, else 3, and more in
+                a column whose means are too small for those.
         """
         if digits is not None:
             check_count("digits", digits, 0, MAX_DIGITS)
@@ -179,7 +189,12 @@ class Results:
         directions = resolve_directions(metrics, better or {})
         table = self.table()
         titles = self._resolve_titles(columns, table)
-        bounds = [agent for agent, notes in self.notes.items() if BOUND_NOTE in notes]
+        if "notes" not in titles:
+            ignores_mask = find_mask_violations(summary, self.notes)
+            table["agent"] = [
+                f"{agent} ({MASK_NOTE})" if has_note else agent
+                for agent, has_note in zip(table["agent"], ignores_mask, strict=True)
+            ]
 
         cells = {}
         cell_marks: dict[tuple[int, str], Mark] = {}
@@ -194,7 +209,7 @@ class Results:
                     self.compare(name),
                     directions[name],
                     against,
-                    bounds + references,
+                    find_excluded_rows(summary, name, self.notes, references),
                 )
                 cell_marks |= {(row, title): mark for row, mark in enumerate(row_marks)}
         return format_latex(pd.DataFrame(cells), cell_marks)
@@ -271,10 +286,11 @@ class Results:
         self, summary: pd.DataFrame, metric: str, digits: int | None = None
     ) -> list[str]:
         is_fraction = metric in self.fractions
-        if digits is None:
-            digits = PERCENT_DIGITS if is_fraction else NUMBER_DIGITS
         scale = 100 if is_fraction else 1
         intervals = scale * summary[[metric, f"{metric}_ci"]].to_numpy()
+        if digits is None:
+            default_digits = PERCENT_DIGITS if is_fraction else NUMBER_DIGITS
+            digits = select_digits(intervals[:, 0], default_digits)
         return [format_interval(mean, half_width, digits) for mean, half_width in intervals]
 
     def _check_agents(self, labels: Iterable[str]) -> None:

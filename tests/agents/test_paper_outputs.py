@@ -4,10 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from agents import plot_learning_curves
-from agents.evaluation.marks import BOUND_NOTE
+from agents import evaluate, plot_learning_curves
+from agents.evaluation.marks import BOUND_NOTE, MASK_NOTE
 from agents.evaluation.results import Results
 from agents.training.run_directory import save_learning_curve
+from eua_gym import Instance
 
 DAGGER = r"$^\dagger$"
 T_QUANTILE = 4.302653  # Of Student's t at 0.975, with 2 degrees of freedom.
@@ -75,6 +76,56 @@ def test_each_setting_has_its_own_best(values):
     second = rows.assign(option=values[1], reward=-rows["reward"])
     results = Results(pd.concat([first, second]), ["option"], ("reward",))
     assert list_marks(results.to_latex()) == ["", "bd", "bd", ""]
+
+
+@pytest.mark.parametrize(
+    ("metric", "expected"),
+    [
+        ("mean_distance", ["", "bd", ""]),
+        ("servers_used", ["", "bd", ""]),
+        ("migrations_per_user", ["", "bd", ""]),
+        ("reward", ["bd", "", ""]),
+    ],
+)
+def test_an_agent_that_serves_nobody_competes_only_in_metrics_of_all_users(metric, expected):
+    results = make_results(["noisy", "low", "high"], metric)
+    is_cloud = results.rows["agent"] == "noisy"
+    results.rows["allocated"] = np.where(is_cloud, 0.0, 0.5)
+    results.rows.loc[is_cloud, metric] = 1.0 if metric == "reward" else 0.0
+    assert list_marks(results.to_latex()) == expected
+
+
+def test_an_agent_that_ignores_the_mask_has_no_mark_and_keeps_its_note():
+    results = evaluate(
+        ["cloud", "mcf", "nearest"],
+        instance=Instance([[0, 0, 1]], [[0, 0, 9, 1]]),
+        objective=lambda instance, allocation: float((allocation < 0).sum()),
+        sweep={"cloud": ["always", "last_resort"]},
+    )
+    latex = results.to_latex(["reward"])
+    assert list_marks(latex) == ["b", "", "", "", "b", "b"]
+    rows_with_note = [line for line in get_lines(latex) if MASK_NOTE in line]
+    assert rows_with_note == [rf"last\_resort & cloud ({MASK_NOTE}) & 1.000"]
+    assert f"({MASK_NOTE})" not in results.to_latex(["reward", "notes"])
+
+
+@pytest.mark.parametrize(
+    ("means", "expected"),
+    [
+        ([7.12e-6, 6.5e-6, 0], ["0.00000712", "0.00000650", "0.00000000"]),
+        ([-1.5e-8, np.nan], ["-0.0000000150", "n/a"]),
+        ([0.0012, 0.0014], ["0.00120", "0.00140"]),
+        ([0.002, 0.004, 0], ["0.002", "0.004", "0.000"]),
+        ([0.5, 0.5001, 1e-6], ["0.500", "0.500", "0.000"]),
+        ([0, np.nan], ["0.000", "n/a"]),
+    ],
+)
+def test_only_a_column_of_small_means_gets_more_digits(means, expected):
+    rows = pd.DataFrame({"agent": list("abc")[: len(means)], "energy": means})
+    results = Results(rows.assign(instance=0, seconds=0.0), [], ("energy",))
+    assert results.table()["energy"].tolist() == expected
+    assert [line.split(" & ")[2] for line in get_lines(results.to_latex())[1:]] == expected
+    assert get_lines(results.to_latex(["energy"], digits=0))[-1].endswith(("& 0", "& n/a"))
 
 
 def test_columns_are_selected_ordered_titled_and_escaped():
