@@ -1,11 +1,13 @@
 """Imports user code by name, and reports its errors."""
 
 import importlib
+import inspect
 import math
 import os
 import re
 import sys
 import traceback
+from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
@@ -27,6 +29,27 @@ def get_callable_name(function: object) -> str:
     if hasattr(function, "__qualname__"):
         return f"{function.__module__}:{function.__qualname__}"
     return f"{type(function).__module__}:{type(function).__qualname__}"
+
+
+def check_signature(name: str, function: object, parameters: Sequence[str], hint: str = "") -> None:
+    """Raise ValueError unless function takes an argument for each of parameters.
+
+    name is the option that holds function, and hint is appended to the message.
+    """
+    expected = f"{name} must be a function of ({', '.join(parameters)})"
+    if not callable(function):
+        raise ValueError(f"{expected}, got {function!r:.80}")
+    try:
+        # A decorator may supply some arguments of the function that it wraps.
+        signature = inspect.signature(function, follow_wrapped=False)
+    except TypeError, ValueError:  # It has no signature.
+        return
+    try:
+        signature.bind(*parameters)
+    except TypeError as error:
+        raise ValueError(
+            f"{expected}, but calling {get_callable_name(function)} so fails: {error}{hint}"
+        ) from None
 
 
 def convert_finite_number(value: object) -> float | None:
@@ -54,15 +77,17 @@ def import_object(path: str) -> Any:
         for attribute in attributes.split("."):
             value = getattr(value, attribute)
     except (ModuleNotFoundError, AttributeError) as error:
-        error_type = UserCodeError if is_user_code_error(error) else ValueError
-        raise error_type(f"cannot load {path}: {error}") from error
+        raise ValueError(f"cannot load {path}: {error}") from error
     return value
 
 
-def is_user_code_error(error: BaseException) -> bool:
-    """Return whether error concerns user code, so that its traceback must be shown."""
+def is_raised_in_user_code(error: BaseException) -> bool:
+    """Return whether error or its cause may come from user code, so that its traceback matters."""
     frames = traceback.walk_tb(error.__traceback__)
     packages = {frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in frames}
-    # joblib attaches a worker's traceback as text.
-    is_from_worker = "Traceback" in type(error.__cause__).__name__
-    return isinstance(error, UserCodeError) or is_from_worker or bool(packages & _user_packages)
+    if packages & _user_packages:
+        return True
+    cause = error.__cause__
+    if "Traceback" in type(cause).__name__:  # joblib attaches a worker's traceback as text.
+        return not isinstance(error, UserCodeError)
+    return cause is not None and is_raised_in_user_code(cause)

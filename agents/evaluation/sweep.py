@@ -19,6 +19,7 @@ from agents.evaluation.labels import (
 from agents.evaluation.results import Results
 from agents.evaluation.suites import EUASuite, Metric, Suite
 from agents.evaluation.tasks import EvaluationTask, run_tasks
+from edgegym.user_code import check_signature
 from edgegym.validation import check_count, reject_options
 from eua_gym.online.slots import SlotFunction
 from eua_gym.protocols import Problem
@@ -50,8 +51,9 @@ def evaluate(
             or reset, every episode is played through them.
         instances: A count, or a list of instances or traces. The default count is 1,000, or 100
             traces, or 20 station episodes.
-        metrics: Further functions (instance, allocation) -> float, by column name. For the
-            station env they are (env, steps) -> float.
+        metrics: Further functions (instance, allocation) -> float, by column name. In an online
+            env they get the Trace and each user's last server; slot_metrics sees every slot. For
+            the station env they are (env, steps) -> float.
         slot_metrics: For an online env, functions (instance, allocation, previous) of one slot, by
             column name. A column is the sum over the slots, and over an array's servers.
         sweep: The values to try for each of some env options.
@@ -62,6 +64,7 @@ def evaluate(
         env_options: Options of the env, such as generator and objective. The column "reward" is
             the sum of the env's step rewards.
     """
+    _check_metric_options(env, metrics, slot_metrics)
     labeled_agents = None if agents is None else _label_agents(agents)
     sweep = {name: list(values) for name, values in (sweep or {}).items()}
     if duplicates := sorted(sweep.keys() & env_options.keys()):
@@ -84,6 +87,25 @@ def evaluate(
         labeled_agents = labeled_agents or _label_agents(list_baselines(suite))
         tasks += _iterate_tasks(labeled_agents, suite, size, setting)
     return run_tasks(tasks, jobs, Path(resume_dir) if resume_dir else None, progress)
+
+
+def _check_metric_options(
+    env: str, metrics: Mapping[str, Metric] | None, slot_metrics: Mapping[str, SlotFunction] | None
+) -> None:
+    """Raise ValueError unless both are dicts, and each of metrics takes two arguments."""
+    for option, functions in {"metrics": metrics, "slot_metrics": slot_metrics}.items():
+        if functions and not isinstance(functions, Mapping):
+            raise ValueError(
+                f'{option} must be a dict from column names to functions, such as {{"energy": '
+                f"function}}, got {functions!r:.80}"
+            )
+    parameters = ("instance", "allocation")
+    hint = "; pass a function of (instance, allocation, previous) in slot_metrics of an online env"
+    if env in STATION_IDS:
+        parameters = ("env", "steps")
+        hint = ""
+    for name, function in (metrics or {}).items():
+        check_signature(f"metrics[{name!r}]", function, parameters, hint)
 
 
 def _label_agents(agents: Mapping[str, object] | Sequence[object]) -> dict[str, object]:

@@ -10,7 +10,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from edgegym.jit import inline, jit, simd
-from edgegym.user_code import UserCodeError, convert_finite_number, get_callable_name
+from edgegym.user_code import (
+    UserCodeError,
+    check_signature,
+    convert_finite_number,
+    get_callable_name,
+)
 from edgegym.validation import MAX_VALUE, check_number, reject_options, validate_vector
 from eua_gym.core import rules
 from eua_gym.core.instance import CAPACITY_OFFSET, DEMAND_OFFSET, Instance
@@ -69,7 +74,7 @@ class UtilizationObjective(CompiledObjective):
     def get_terms(self, instance: Instance) -> ObjectiveTerms:
         weight = float(self.utilization_weight)
         return ObjectiveTerms(
-            user_values=np.full(instance.n_users, (1 - weight) / instance.n_users),
+            user_values=np.full(instance.n_users, (1 - weight) / max(instance.n_users, 1)),
             server_costs=np.zeros(instance.n_servers),
             distance_cost=0.0,
             utilization_weight=weight,
@@ -105,10 +110,11 @@ class LinearObjective(CompiledObjective):
         if costs is None or self.server_cost is not None:
             cost = DEFAULT_SERVER_COST if self.server_cost is None else self.server_cost
             costs = _get_coefficients("server_cost", cost, instance, instance.n_servers, 0)
+        divisor = max(n_users, 1)  # A slot may have no users.
         return ObjectiveTerms(
-            user_values=values / n_users,
-            server_costs=costs / n_users,
-            distance_cost=self.distance_cost / n_users,
+            user_values=values / divisor,
+            server_costs=costs / divisor,
+            distance_cost=self.distance_cost / divisor,
             utilization_weight=0.0,
         )
 
@@ -137,6 +143,9 @@ def resolve_objective(objective: Objective | None, utilization_weight: float | N
         raise ValueError(
             f"objective must be a function (instance, allocation) -> float, got {objective!r}"
         )
+    if not isinstance(objective, CompiledObjective):
+        hint = "; a function of (instance, allocation, previous) requires an online env"
+        check_signature("objective", objective, ("instance", "allocation"), hint)
     return objective
 
 

@@ -75,6 +75,8 @@ def _find_distant_user(
 def _validate_allocation(instance: Instance, allocation: ArrayLike) -> np.ndarray:
     """Return allocation as (n_users,) int64 server indices, or raise InfeasibleAllocation."""
     server_indices = np.asarray(allocation)
+    if instance.n_users == 0 and server_indices.shape == (0,):  # An empty list has a float dtype.
+        return server_indices.astype(np.int64)
     if server_indices.shape != (instance.n_users,) or server_indices.dtype.kind not in "iu":
         raise InfeasibleAllocation(
             f"an allocation must be integers of shape ({instance.n_users},), "
@@ -129,7 +131,7 @@ def _check_capacities(instance: Instance, load: np.ndarray) -> None:
 
 
 def score(instance: Instance, allocation: ArrayLike, utilization_weight: float = 0.5) -> Score:
-    """Check an allocation and compute its metrics.
+    """Check an allocation and compute its metrics. They are all 0 for a slot without users.
 
     Args:
         instance: The users and servers.
@@ -151,7 +153,7 @@ def score(instance: Instance, allocation: ArrayLike, utilization_weight: float =
         )
     _check_coverage_limits(instance, server_indices)
     _check_capacities(instance, load)
-    allocated = int(user_counts.sum()) / instance.n_users
+    allocated = int(user_counts.sum()) / max(instance.n_users, 1)
     return Score(
         allocated=allocated,
         servers_used=int(np.count_nonzero(user_counts)) / instance.n_servers,

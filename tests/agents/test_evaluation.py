@@ -1,4 +1,5 @@
 import time
+import traceback
 
 import gymnasium
 import joblib
@@ -299,3 +300,52 @@ def test_error_in_user_code_keeps_its_traceback():
     with pytest.raises(ValueError, match="a bug in user code") as error:
         main(["evaluate", f"{__name__}:FailingAgent", "--instances", "1", "--jobs", "1"])
     assert error.traceback[-1].name == "allocate"
+
+
+def return_nan(instance, allocation, previous=None):
+    return np.nan
+
+
+def return_nan_array(instance, allocation):
+    return np.full((2, 2), np.nan)
+
+
+def raise_error(instance, allocation, previous=None):
+    raise ValueError("a bug in user code")
+
+
+def run_with_objective(path, env="EUA-v0", jobs=1):
+    options = ["--env", env, "--instances", "1", "--jobs", str(jobs)]
+    main(["evaluate", "mcf", "--set", f"objective={path}", *options])
+
+
+@pytest.mark.parametrize(
+    ("name", "env", "jobs"),
+    [
+        ("return_nan", "EUA-Online-v0", 1),
+        ("return_nan", "EUA-v0", 2),
+        ("return_nan_array", "EUA-v0", 1),
+    ],
+)
+def test_an_invalid_returned_value_is_one_error_line(name, env, jobs):
+    with pytest.raises(SystemExit) as exit_info:
+        run_with_objective(f"{__name__}:{name}", env, jobs)
+    (line,) = exit_info.value.code.splitlines()
+    assert line.startswith(f"error: {__name__}:{name}")
+    assert line.endswith("while evaluating mcf")
+
+
+@pytest.mark.parametrize(("env", "jobs"), [("EUA-Online-v0", 1), ("EUA-v0", 2)])
+def test_an_exception_of_an_objective_keeps_its_traceback(env, jobs):
+    with pytest.raises(ValueError, match="a bug in user code") as error:
+        run_with_objective(f"{__name__}:raise_error", env, jobs)
+    assert "in raise_error" in "".join(traceback.format_exception(error.value))
+
+
+def test_only_an_import_error_inside_a_module_keeps_its_traceback(tmp_path, monkeypatch):
+    (tmp_path / "broken_module.py").write_text("import an_absent_package")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(ValueError, match=r"cannot load .*an_absent_package"):
+        run_with_objective("broken_module:objective")
+    with pytest.raises(SystemExit, match="error: cannot load"):
+        run_with_objective(f"{__name__}:absent_function")

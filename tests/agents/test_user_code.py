@@ -3,7 +3,7 @@
 import copy
 import pickle
 import time
-from functools import partial
+from functools import partial, wraps
 from types import SimpleNamespace
 
 import numpy as np
@@ -107,6 +107,44 @@ def test_a_swept_option_never_overwrites_a_result():
 def test_a_metric_cannot_overwrite_a_column(name):
     with pytest.raises(ValueError, match=f"metrics..{name}.. needs a name of its own"):
         agents.evaluate(["mcf"], sweep={"n_users": [5]}, metrics={name: sum_weights})
+
+
+def count_arrivals(instance, allocation, previous):
+    return float((previous == eua_gym.ARRIVING).sum())
+
+
+@pytest.mark.parametrize(
+    ("env", "options", "message"),
+    [
+        ("EUA-Online-v0", {"slot_metrics": [count_arrivals]}, "slot_metrics must be a dict"),
+        ("EUA-v0", {"metrics": count_arrivals}, "metrics must be a dict"),
+        ("EUA-v0", {"objective": count_arrivals}, "count_arrivals .*'previous'.* an online env"),
+        ("EUA-Online-v0", {"metrics": {"n": count_arrivals}}, r"metrics\['n'\] .* slot_metrics"),
+        ("station", {"metrics": {"n": count_arrivals}}, r"a function of \(env, steps\)"),
+    ],
+)
+def test_a_function_in_the_wrong_option_is_refused_before_any_agent_loads(env, options, message):
+    with pytest.raises(ValueError, match=message):
+        agents.evaluate(["an-unknown-agent"], env, **options)
+
+
+def test_a_decorator_may_supply_an_argument_of_an_objective():
+    @wraps(count_arrivals)
+    def objective(instance, allocation):
+        return count_arrivals(instance, allocation, np.full(3, eua_gym.ARRIVING))
+
+    rows = agents.evaluate(["mcf"], instances=1, n_users=5, objective=objective).rows
+    assert rows["reward"].item() == 3
+
+
+def test_an_online_metric_gets_the_trace_and_the_last_servers():
+    trace = eua_gym.Trace([[0, 0, 1], [50, 0, 1]], [[0, 0, 9, 1]], [0, 5], [2, 1])
+
+    def check_arguments(problem, allocation):
+        return problem == trace and allocation.tolist() == [0, -1]
+
+    rows = agents.evaluate(["mcf"], "EUA-Online-v0", [trace], metrics={"ok": check_arguments}).rows
+    assert rows["ok"].item() == 1
 
 
 def test_notes_and_percentages_hold_for_all_rows_of_a_sweep():

@@ -1,3 +1,4 @@
+import dataclasses
 import pickle
 
 import gymnasium
@@ -5,9 +6,12 @@ import numpy as np
 import pytest
 
 import agents
+import eua_gym
 from agents.cli import main
 from edgegym.user_code import UserCodeError
 from eua_gym import ARRIVING, CLOUD, LinearObjective, Trace, TraceGenerator
+from eua_gym.core.objectives import UtilizationObjective
+from eua_gym.online.slots import SlotCursor
 from eua_gym.protocols import RolloutConfig
 from eua_gym.sb3 import EUAVecEnv
 from tests.oracles.online import get_position, run_policy
@@ -258,3 +262,14 @@ def test_local_credit_is_detected_although_the_median_slot_is_empty():
 def test_static_objective_is_refused_by_name():
     with pytest.raises(ValueError, match="LinearObjective is for the static envs only"):
         gymnasium.make("EUA-Online-v0", objective=LinearObjective())
+
+
+def test_a_slot_without_users_scores_zero():
+    trace = Trace([[0, 0, 1]], [[0, 0, 9, 1]], arrivals=[2], durations=[1])
+    instance = SlotCursor(trace).instance
+    for allocation in ([], np.empty(0, np.int64)):
+        assert dataclasses.astuple(eua_gym.score(instance, allocation)) == (0, 0, 0, 0)
+        assert LinearObjective()(instance, allocation) == 0
+        assert UtilizationObjective()(instance, allocation) == 0
+    with pytest.raises(eua_gym.InfeasibleAllocation, match=r"shape \(0,\)"):
+        eua_gym.score(instance, [0])
