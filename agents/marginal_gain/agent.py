@@ -31,6 +31,7 @@ class MarginalGainAgent(ObjectiveSolver):
 
     name = "marginal-gain"
     accepts_functions = True
+    accepts_lexicographic = False
     objective: Objective
 
     def __init__(
@@ -40,8 +41,6 @@ class MarginalGainAgent(ObjectiveSolver):
         utilization_weight: float | None = None,
         order: str | None = None,
     ) -> None:
-        if objective == "lexicographic":
-            raise ValueError("marginal-gain cannot optimize the lexicographic objective")
         check_choice("order", order, (None, "ascending", "arrival"))
         super().__init__(objective, utilization_weight)
         self.order = order

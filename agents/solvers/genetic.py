@@ -228,6 +228,7 @@ class GeneticAgent(ObjectiveSolver):
 
     name = "ga"
     accepts_functions = True
+    accepts_lexicographic = False
     objective: Objective
     MAX_GENES = 100_000_000
 
@@ -242,8 +243,6 @@ class GeneticAgent(ObjectiveSolver):
         mutation: float = 0.05,
         seed: int = 0,
     ) -> None:
-        if objective == "lexicographic":
-            raise ValueError("ga cannot optimize the lexicographic objective")
         super().__init__(objective, utilization_weight)
         check_count("population", population)
         check_count("generations", generations, 0)

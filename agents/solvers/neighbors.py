@@ -87,6 +87,13 @@ def _draw_flag(neighbor: _Neighbor) -> bool:
 
 
 @inline
+def _draw_covering_server(problem: Neighborhood, neighbor: _Neighbor, user: int) -> int:
+    first_pair = problem.indptr[user]
+    pair = first_pair + _draw_index(neighbor, problem.indptr[user + 1] - first_pair)
+    return read_index(problem.server_indices, pair)
+
+
+@inline
 def _has_capacity(problem: Neighborhood, neighbor: _Neighbor, user: int, server: int) -> bool:
     return rules.has_capacity(problem.demands, user, problem.capacities, neighbor.load, server)
 
@@ -161,9 +168,7 @@ def _list_assigned_users(problem: Neighborhood, neighbor: _Neighbor, server: int
 def _relocate_user(problem: Neighborhood, neighbor: _Neighbor, user: int) -> None:
     """Move the user to another covering server or CLOUD, and reinsert the users that it evicts."""
     previous = neighbor.allocation[user]
-    first_pair = problem.indptr[user]
-    pair = first_pair + _draw_index(neighbor, problem.indptr[user + 1] - first_pair)
-    server = read_index(problem.server_indices, pair)
+    server = _draw_covering_server(problem, neighbor, user)
     _move_user(problem, neighbor, user, CLOUD)
     if server == previous:
         return
@@ -247,9 +252,7 @@ def _apply_random_move(problem: Neighborhood, neighbor: _Neighbor) -> None:
     if sample >= CLOSE_PROBABILITY + FILL_PROBABILITY:
         _relocate_user(problem, neighbor, user)
         return
-    first_pair = problem.indptr[user]
-    pair = first_pair + _draw_index(neighbor, problem.indptr[user + 1] - first_pair)
-    server = read_index(problem.server_indices, pair)
+    server = _draw_covering_server(problem, neighbor, user)
     if sample < CLOSE_PROBABILITY and neighbor.allocation[user] != CLOUD:
         replacement = server if _draw_flag(neighbor) else CLOUD
         _close_server(problem, neighbor, neighbor.allocation[user], replacement)

@@ -17,14 +17,15 @@ class ObjectiveSolver:
 
     Args:
         objective: A LinearObjective; any function, if accepts_functions; "reward" for the paper's
-            R; "lexicographic" for the most users, then the least rent; or None for the env's, and
-            outside an env the default.
+            R; "lexicographic" for the most users, then the least rent, if accepts_lexicographic; or
+            None for the env's, and outside an env the default.
         utilization_weight: The weight in R. The default is the env's, or 0.5.
     """
 
     name: ClassVar[str]
     default_objective: ClassVar[str] = "reward"
     accepts_functions: ClassVar[bool] = False  # Whether it optimizes more than a CompiledObjective.
+    accepts_lexicographic: ClassVar[bool] = True
     objective: Objective | None
 
     def __init__(self, objective: Objective | str | None, utilization_weight: float | None) -> None:
@@ -33,14 +34,15 @@ class ObjectiveSolver:
         if objective is None:
             objective = self.default_objective
         if objective == "lexicographic":
+            if not self.accepts_lexicographic:
+                raise ValueError(f"{self.name} cannot optimize the lexicographic objective")
             self.objective = None
         elif objective == "reward":
             self.objective = resolve_compiled_objective(self.name, None, utilization_weight)
         elif isinstance(objective, str):
             kind = "a function" if self.accepts_functions else "a LinearObjective"
-            raise ValueError(
-                f"objective must be 'reward', 'lexicographic' or {kind}, got {objective!r}"
-            )
+            names = "'reward', 'lexicographic'" if self.accepts_lexicographic else "'reward'"
+            raise ValueError(f"objective must be {names} or {kind}, got {objective!r}")
         elif self.accepts_functions:
             self.objective = resolve_objective(objective, utilization_weight)
         else:

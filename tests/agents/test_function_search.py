@@ -2,6 +2,7 @@
 
 import itertools
 import traceback
+from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
@@ -113,10 +114,30 @@ def test_search_shortens_a_maximum_distance_that_many_users_share():
     assert objective(instance, agent.improve(instance, np.zeros(60, int))) == 59
 
 
-def test_search_ends_with_a_time_budget():
-    agent = agents.load("search", objective=count_odd_users, start="mcf", seconds=0.02)
+@pytest.mark.parametrize("seconds", [200, 700])
+def test_search_ends_with_a_time_budget(seconds, monkeypatch):
+    call_count = 0  # On the fake clock, each call of the objective takes a second.
+
+    def objective(instance, allocation):
+        nonlocal call_count
+        call_count += 1
+        return count_odd_users(instance, allocation)
+
+    clock = SimpleNamespace(perf_counter=lambda: call_count)
+    for module in ("search", "marginal_gain", "function_annealing"):
+        monkeypatch.setattr(f"agents.solvers.{module}.time", clock)
+    agent = agents.load("search", objective=objective, start="mcf", seconds=seconds)
     instance = sample_instance(0)
     assert is_feasible(instance, agent.allocate(instance))
+    assert call_count == seconds
+
+
+@pytest.mark.parametrize("name", ["ga", "marginal-gain"])
+def test_an_unknown_objective_lists_only_accepted_ones(name):
+    with pytest.raises(ValueError, match="must be 'reward' or a function, got 'x'"):
+        agents.load(name, objective="x")
+    with pytest.raises(ValueError, match=f"{name} cannot optimize the lexicographic objective"):
+        agents.load(name, objective="lexicographic")
 
 
 @solvers
