@@ -16,7 +16,9 @@ from agents.reinforce.module_agent import ModuleAgent
 from agents.training.checkpoints import Checkpoint
 from agents.training.devices import fork_rng
 from agents.training.modules import build_module
+from edgegym.text import format_count
 from eua_gym.core.objectives import Objective
+from eua_gym.feature_observation import FEATURE_KEYS
 from eua_gym.observation import ObservationConfig
 
 DEFAULT_WIDTH = 32
@@ -89,6 +91,22 @@ class TrainedModuleAgent(ModuleAgent):
         self._objective = objective
         self._objective_class: str | None = config.get("objective_class")
         self._objective_fields: dict[str, Any] | str | None = config.get("objective_fields")
+
+    def _check_shapes(self, shapes: Mapping[str, tuple[int, ...] | None]) -> None:
+        """Report missing features first, as no observation option can supply them."""
+        mismatches = []
+        for key in FEATURE_KEYS:
+            *_, expected_count = self.input_shapes.get(key, (0,))
+            *_, count = shapes.get(key) or (0,)
+            if expected_count not in (0, count):
+                columns = format_count(expected_count, "column")
+                mismatches.append(f"{columns} of {key} (the env's problems have {count})")
+        if mismatches:
+            raise ValueError(
+                f"the policy was trained with {' and '.join(mismatches)}; give each Instance or "
+                "Trace the features of the training"
+            )
+        super()._check_shapes(shapes)
 
     def get_default_objective(self) -> Objective | None:
         if self._objective is not None or self.observation_config.observe_objective is False:

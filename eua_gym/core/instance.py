@@ -85,6 +85,7 @@ class Instance:
         is_down: (n_servers,) booleans. A server that is down covers no user.
         max_load: The usable fraction of every capacity, above 0 and at most 1.
         user_features: (n_users, A) your own numbers, for observations, objectives and metrics.
+            They are observed as float32, so subtract any large offset.
         server_features: (n_servers, B), likewise.
     """
 

@@ -32,6 +32,10 @@ class Trace:
 
     A subclass keeps its type and its attributes on the way to agents and metrics.
 
+    The attribute paths is not the list that was passed in. It is None, or the named tuple
+    (indptr, waypoints) of all users, in which user u has waypoints[indptr[u]:indptr[u + 1]].
+    get_path returns one user's waypoints.
+
     Args:
         users: (n_users, 2 + R) x and y in meters, then the demands. The order of the rows is the
             order of decisions within a slot.
@@ -51,6 +55,7 @@ class Trace:
         start_time: The start of slot 0, which needs slot_seconds. It is a datetime that is naive
             or has a ZoneInfo or a datetime.timezone, a timedelta for a time of day, or seconds.
         user_features: (n_users, A) your own numbers, for observations, objectives and metrics.
+            They are observed as float32, so subtract any large offset.
         server_features: (n_servers, B), likewise.
     """
 

@@ -93,8 +93,13 @@ def test_mlp_learns_from_a_feature(tmp_path):
     rows = agents.evaluate(["mcf", run], instances=instances, objective=compute_revenue).rows
     mcf_reward, mlp_reward = rows.groupby("agent", sort=False)["reward"].mean()
     assert mcf_reward < mlp_reward == 1
-    with pytest.raises(ValueError, match=r"was trained on observations of shapes .*user_features"):
+    message = r"1 column of user_features \(.* have 0\) and 1 column of server_features \(.* have 0"
+    with pytest.raises(ValueError, match=message):
         agents.evaluate([run], instances=1)
+    with pytest.raises(ValueError, match=r"with 1 column of server_features \(.* have 2\); give"):
+        agents.load(run, objective=compute_revenue).allocate(
+            sample_instance(np.random.default_rng(0))
+        )
 
 
 @pytest.mark.parametrize(
