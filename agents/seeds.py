@@ -5,6 +5,8 @@ from enum import IntEnum
 
 import numpy as np
 
+from edgegym.pools import POOL_STREAM
+
 
 class Stream(IntEnum):
     TRAINING = 1
@@ -13,6 +15,7 @@ class Stream(IntEnum):
     DECISIONS = 4
     TORCH = 5
     PROBE = 6
+    POOL = POOL_STREAM
 
 
 def make_rng(stream: Stream, seed: int, *indices: int) -> np.random.Generator:

@@ -70,12 +70,12 @@ def observe_features(
     user_cursors: np.ndarray,
     candidate_servers: np.ndarray,
     candidate_counts: np.ndarray,
-    samples: int,
+    problem_indices: np.ndarray,
     has_candidates: int,
 ) -> None:
-    """user_cursors and candidate_counts are (num_envs,), and candidate_servers (num_envs, K)."""
+    """candidate_servers is (num_envs, K), and the other arrays are (num_envs,)."""
     for env in range(first + get_thread_index(), end, get_thread_count()):
-        index = env // samples
+        index = problem_indices[env]
         for column in range(buffers.user_features.shape[1]):
             buffers.user_features[env, column] = tables.users[index, user_cursors[env], column]
         for row in range(buffers.server_features.shape[1]):

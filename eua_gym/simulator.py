@@ -47,14 +47,6 @@ RAGGED_AXES = ("pairs", "waypoints", "decisions")
 MISPLACED_RESET_OPTIONS = frozenset(
     ["instance", "trace", "generator", "servers", "users", "n_users"]
 )
-# What refers to the arrays' addresses, and so is made anew when they move.
-_BOUND_ATTRIBUTES = (
-    "launch_step",
-    "host_pointer",
-    "kernel_pointers",
-    "buffers",
-    "first_env_buffers",
-)
 type Observation = dict[str, Array]
 type Simulator = BatchedSimulator[Any, Any, Any]  # Of any problem.
 
@@ -81,6 +73,14 @@ class BatchedSimulator[P: Problem, Data: Struct, State: EpisodeState](ABC):
     default_test_size: ClassVar[int]  # The problems of an evaluation.
     test_batch_size: ClassVar[int]  # How many of them are played at once.
     has_time: ClassVar[bool]  # Whether episodes have slots, over which credit is discounted.
+    # What refers to the arrays' addresses, and so is made anew when they move.
+    bound_attributes: ClassVar[tuple[str, ...]] = (
+        "launch_step",
+        "host_pointer",
+        "kernel_pointers",
+        "buffers",
+        "first_env_buffers",
+    )
 
     data: Data
     state: State
@@ -229,6 +229,7 @@ class BatchedSimulator[P: Problem, Data: Struct, State: EpisodeState](ABC):
         self.rollout = rollout
         self.backend = backend
         self.problems: dict[int, P] = {}  # By row of data.
+        self.has_pool = False  # Without one, each group of envs has its own row.
         self.sizes: dict[str, int] = {}
         self._feature_tables: FeatureTables | None = None
         self._feature_buffers: FeatureBuffers | None = None
@@ -313,9 +314,11 @@ class BatchedSimulator[P: Problem, Data: Struct, State: EpisodeState](ABC):
         return ' With observation="candidates", any shape fits.'
 
     def load_problems(self, problems: Sequence[P], indices: Sequence[int] | None = None) -> None:
-        """Replace the problems at indices (default: all). Their envs require a RESET next."""
+        """Replace the rows indices of data (default: from 0). Their envs require a RESET next."""
+        indices = range(len(problems)) if indices is None else indices
         problem_count = self.num_envs // self.rollout.samples
-        indices = range(problem_count) if indices is None else indices
+        if self.has_pool:
+            problem_count = max(len(self.problems), max(indices) + 1)
         self._reserve_arrays([self._get_sizes(problem) for problem in problems], problem_count)
         for index, problem in zip(indices, problems, strict=True):
             self._load_problem(self._host_data, index, problem)
@@ -328,6 +331,15 @@ class BatchedSimulator[P: Problem, Data: Struct, State: EpisodeState](ABC):
             rows = slice(None) if len(indices) == problem_count else list(indices)
             for array, host_array in zip(self.data, self._host_data, strict=True):
                 array[rows] = self.backend.from_numpy(host_array[rows])
+
+    def check_pool_size(self, size: int, problem: P) -> None:
+        """Raise ValueError if a pool of size problems like this one exceeds the size limit."""
+        self._check_row_count(size, self._get_sizes(problem), is_pool=True)
+
+    def load_pool(self, problems: Sequence[P]) -> None:
+        """Load problems as the first rows of data. state.problem_index then selects among them."""
+        self.has_pool = True
+        self.load_problems(problems)
 
     def _get_observation_sizes(self, sizes: Mapping[str, int]) -> dict[str, int]:
         """Return the axis lengths of the observation buffers, given those of the problems."""
@@ -351,12 +363,7 @@ class BatchedSimulator[P: Problem, Data: Struct, State: EpisodeState](ABC):
                     sizes[axis] = length + length // 8 if axis in RAGGED_AXES else length
         if sizes == self.sizes:
             return
-        row_count = problem_count * sizes["users"] + self.num_envs * sizes["servers"]
-        if row_count > MAX_TOTAL_ROWS:
-            raise ValueError(
-                f"num_envs={self.num_envs:,} requires {row_count:,} rows of users and servers; "
-                f"the limit is {MAX_TOTAL_ROWS:,}"
-            )
+        self._check_row_count(problem_count, sizes, self.has_pool)
         sizes |= self._get_observation_sizes(sizes)
         has_arrays = bool(self.sizes)
         host_data = allocate_struct(
@@ -372,12 +379,24 @@ class BatchedSimulator[P: Problem, Data: Struct, State: EpisodeState](ABC):
         self.state = allocate_struct(
             self.state_type, sizes, self.backend, self.state if has_arrays else None
         )
+        if not has_arrays and not self.has_pool:
+            groups = np.arange(self.num_envs) // self.rollout.samples
+            self.state.problem_index[:] = self.backend.from_numpy(groups)
         if any(self.feature_counts):
             self._reserve_feature_arrays(sizes)
         first_new_resource = self.sizes.get("R", 0)
         self.state.inverse_references[..., first_new_resource:] = UNDEMANDED_INVERSE
         self.sizes = sizes
         self._bind_arrays()
+
+    def _check_row_count(self, problem_count: int, sizes: Mapping[str, int], is_pool: bool) -> None:
+        row_count = problem_count * sizes["users"] + self.num_envs * sizes["servers"]
+        if row_count > MAX_TOTAL_ROWS:
+            pool = f" with problem_pool={problem_count:,}" if is_pool else ""
+            raise ValueError(
+                f"num_envs={self.num_envs:,}{pool} requires {row_count:,} rows of users and "
+                f"servers; the limit is {MAX_TOTAL_ROWS:,}"
+            )
 
     def _reserve_feature_arrays(self, sizes: Mapping[str, int]) -> None:
         """A kind of feature that is absent has one column, which is not observed."""
@@ -412,7 +431,7 @@ class BatchedSimulator[P: Problem, Data: Struct, State: EpisodeState](ABC):
             self.get_user_cursors(),
             self.state.candidate_servers,
             self.state.candidate_count,
-            int(self.rollout.samples),
+            self.state.problem_index,
             int(self.observation_config.has_candidates),
         )
 
@@ -434,7 +453,7 @@ class BatchedSimulator[P: Problem, Data: Struct, State: EpisodeState](ABC):
         return self.host_pointer, point_to_struct(self.state), point_to_struct(settings)
 
     def _bind_arrays(self) -> None:
-        for name in _BOUND_ATTRIBUTES:
+        for name in self.bound_attributes:
             vars(self).pop(name, None)
         # The live observation buffers, which every step overwrites.
         self.buffers: Observation = {
@@ -456,6 +475,12 @@ class BatchedSimulator[P: Problem, Data: Struct, State: EpisodeState](ABC):
             actions[list(indices)] = RESET
         self.step()
 
+    def reset_to_rows(self, rows: np.ndarray) -> None:
+        """Start the episodes of each group of envs on one of rows (n_groups,) of the pool."""
+        self.state.problem_index[:] = self.backend.from_numpy(rows.repeat(self.rollout.samples))
+        self.state.actions[:] = RESET
+        self.step()
+
     def step(self) -> None:
         """Apply state.actions. A terminated env stays as it is, with a reward of 0."""
         self.launch_step()
@@ -466,7 +491,18 @@ class BatchedSimulator[P: Problem, Data: Struct, State: EpisodeState](ABC):
         return self
 
     def get_problem(self, env_index: int) -> P:
-        return self.require_reset().problems[env_index // self.rollout.samples]
+        return self.require_reset().problems[self.get_problem_index(env_index)]
+
+    def get_problem_index(self, env_index: int) -> int:
+        """Return the env's row of data. With a pool, that reads the device."""
+        if self.has_pool:
+            return int(self.state.problem_index[env_index])
+        return env_index // self.rollout.samples
+
+    def list_group_problems(self) -> list[P]:
+        """Return the problem of each group of rollout.samples envs."""
+        rows = self.backend.to_numpy(self.state.problem_index[:: self.rollout.samples])
+        return [self.problems[row] for row in rows.tolist()]
 
     def get_candidate_servers(self, env_index: int) -> np.ndarray:
         """Return the (K,) server of each candidate row; -1 for an unused row."""
@@ -490,7 +526,9 @@ class BatchedSimulator[P: Problem, Data: Struct, State: EpisodeState](ABC):
         ]
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in _BOUND_ATTRIBUTES}
+        return {
+            name: value for name, value in vars(self).items() if name not in self.bound_attributes
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

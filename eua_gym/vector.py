@@ -1,28 +1,26 @@
 """The Gymnasium vector env of any EUA simulator: one kernel call steps all envs."""
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 from gymnasium.error import ResetNeeded
-from gymnasium.utils import seeding
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from numpy.typing import ArrayLike
 
 from edgegym.backends import Device
+from edgegym.pools import MAX_POOL_SIZE
 from edgegym.rendering import Viewer
 from edgegym.structs import Array
-from edgegym.validation import check_choice, check_count
-from eua_gym.core.actions import RESET
+from edgegym.validation import check_choice, check_count, reject_options
 from eua_gym.env import FIGURE_SIZE, SimulatorEnv
-from eua_gym.protocols import Problem
+from eua_gym.final_step import pack_final_step
+from eua_gym.pool import PooledResets
+from eua_gym.resets import ResetOptions, Resets, SampledResets
 from eua_gym.simulator import Observation
-
-UNLIMITED = 2**62
-type ResetOptions = Mapping[str, object] | None
 
 
 class SimulatorVectorEnv(VectorEnv):
@@ -37,6 +35,10 @@ class SimulatorVectorEnv(VectorEnv):
         max_episode_steps: The step count at which an episode is truncated.
         autoreset_mode: When an env is reset after its end: in the next step, in the same step
             (infos then has final_obs and final_info), or only by reset().
+        problem_pool: The number of problems to sample once. Each reset then picks one of them at
+            random, inside a kernel, so the rule on seeds above does not hold. The default is a
+            new problem for each episode, sampled on the host.
+        pool_seed: Seeds the pool's problems. The default is 0. The seed of reset selects the picks.
         render_mode: None or "rgb_array".
         options: The options of the single env.
     """
@@ -55,12 +57,18 @@ class SimulatorVectorEnv(VectorEnv):
         device: Device | None = None,
         max_episode_steps: int | None = None,
         autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+        problem_pool: int | None = None,
+        pool_seed: int | None = None,
         render_mode: str | None = None,
         **options: Any,
     ) -> None:
         check_choice("render_mode", render_mode, (None, "rgb_array"))
         if max_episode_steps is not None:
             check_count("max_episode_steps", max_episode_steps)
+        if problem_pool is not None:
+            check_count("problem_pool", problem_pool, 1, MAX_POOL_SIZE)
+        if pool_seed is not None:
+            check_count("pool_seed", pool_seed, 0, 2**63 - 1)
         simulator = self.env_type(**options).simulator.replicate(num_envs, device)
         simulator.is_stepped_by_env = True
         self.simulator = simulator
@@ -79,30 +87,29 @@ class SimulatorVectorEnv(VectorEnv):
         self._info_keys = [(name, f"_{name}") for name in simulator.info_names]
         mask_shape = (len(self._info_keys) + 1, num_envs)
         self._info_masks = ~simulator.backend.allocate_zeros(mask_shape, bool)
-        self._rngs: dict[int, np.random.Generator] = {}
-        self._seeds: dict[int, int] = {}
         self._attributes: dict[str, list[object]] = {}
         self._viewers: dict[int, Viewer] = {}
-        # The host counts steps, so that it knows when episodes end without reading the device.
-        self._step_count = 0
-        self._next_end = 0
-        self._last_reserved_step = 0
-        self._has_known_lengths = False
-        self._termination_steps = np.full(num_envs, UNLIMITED)
-        self._truncation_steps = np.full(num_envs, UNLIMITED)
-        self._done_indices: list[int] = []
+        self._reserved_steps = 0
+        self._is_running = False
+        self._resets: Resets
+        if problem_pool is None:
+            reject_options("without a problem_pool", pool_seed=pool_seed)
+            self._resets = SampledResets(simulator, max_episode_steps)
+        else:
+            has_autoreset = self.autoreset_mode != AutoresetMode.DISABLED
+            self._resets = PooledResets(
+                simulator, max_episode_steps, problem_pool, pool_seed or 0, has_autoreset
+            )
 
     @property  # type: ignore[misc]
     def np_random(self) -> tuple[np.random.Generator, ...]:  # type: ignore[override]
         """The random generator of each env."""
-        self._seed_envs(range(self.num_envs), [None] * self.num_envs)
-        return tuple(self._rngs[index] for index in range(self.num_envs))
+        return tuple(map(self._resets.get_rng, range(self.num_envs)))
 
     @property
     def np_random_seed(self) -> tuple[int, ...]:  # type: ignore[override]
         """The seed of each env."""
-        self._seed_envs(range(self.num_envs), [None] * self.num_envs)
-        return tuple(self._seeds[index] for index in range(self.num_envs))
+        return tuple(map(self._resets.get_seed, range(self.num_envs)))
 
     @property
     def allocations(self) -> np.ndarray | list[np.ndarray]:
@@ -112,31 +119,35 @@ class SimulatorVectorEnv(VectorEnv):
 
     def action_masks(self) -> Array:
         """Return the (num_envs, n_actions) bool masks."""
-        return self.simulator.require_reset().state.action_mask > 0
+        self._require_reset()
+        return self.simulator.state.action_mask > 0
 
-    def _seed_envs(self, indices: Sequence[int], seeds: Sequence[int | None]) -> None:
-        for index in indices:
-            if seeds[index] is not None or index not in self._rngs:
-                self._rngs[index], self._seeds[index] = seeding.np_random(seeds[index])
+    def refresh_pool(self, count: int | None = None) -> None:
+        """Replace problems of the pool with new samples. A running episode keeps its problem.
 
-    def _sample_problems(
-        self, indices: Sequence[int], options: Sequence[ResetOptions]
-    ) -> list[Problem]:
-        simulator = self.simulator
-        problems = [simulator.sample_problem(self._rngs[i], options[i]) for i in indices]
-        lengths = [simulator.get_episode_length(problem) or UNLIMITED for problem in problems]
-        self._termination_steps[indices] = self._step_count + np.array(lengths)
-        self._truncation_steps[indices] = self._step_count + (self.max_episode_steps or UNLIMITED)
-        self._next_end = min(self._termination_steps.min(), self._truncation_steps.min()).item()
-        self._has_known_lengths = UNLIMITED not in lengths
-        return problems
+        Args:
+            count: The number to replace, oldest first. The default is all.
+        """
+        if not isinstance(self._resets, PooledResets):
+            raise ValueError("refresh_pool requires an env that was made with problem_pool=")
+        self._resets.refresh_problems(count)
 
-    def _validate_reset_mask(self, reset_mask: object) -> np.ndarray:
-        mask = np.asarray(reset_mask)
+    def _require_reset(self) -> None:
+        if not self._is_running:
+            raise ResetNeeded("there is no episode yet: call reset() first")
+
+    def _validate_reset_mask(self, reset_mask: Array, is_host_needed: bool) -> Array:
+        """Return (num_envs,) bools. A tensor is returned unread, unless is_host_needed."""
+        is_tensor = self.device is not None and hasattr(reset_mask, "is_cuda")
+        if is_tensor and not is_host_needed and self._is_running:
+            flags = self._info_masks[0]
+            if reset_mask.shape == flags.shape and reset_mask.dtype == flags.dtype:
+                return reset_mask.to(self.device)
+        mask = np.asarray(self.simulator.backend.to_numpy(reset_mask) if is_tensor else reset_mask)
         if mask.shape != (self.num_envs,) or mask.dtype != bool or not mask.any():
             raise ValueError(f"reset_mask must be {self.num_envs} bools, with at least one True")
         if not mask.all():
-            self.simulator.require_reset()
+            self._require_reset()
         return mask
 
     def reset(
@@ -155,18 +166,22 @@ class SimulatorVectorEnv(VectorEnv):
         is_selected = np.ones(self.num_envs, bool)
         if not isinstance(options, Sequence):
             shared_options = dict(options or {})
-            is_selected = self._validate_reset_mask(shared_options.pop("reset_mask", is_selected))
+            mask = shared_options.pop("reset_mask", is_selected)
+            is_host_needed = seed is not None or not self.simulator.has_pool
+            is_selected = self._validate_reset_mask(mask, is_host_needed)
             options = [shared_options] * self.num_envs
-        if seed is None or isinstance(seed, int | np.integer):
-            seed = [None if seed is None else int(seed) + i for i in range(self.num_envs)]
-        if not len(seed) == len(options) == self.num_envs:
+        if isinstance(seed, int | np.integer):
+            seed = range(int(seed), int(seed) + self.num_envs)
+        seed_count = self.num_envs if seed is None else len(seed)
+        if not seed_count == len(options) == self.num_envs:
             raise ValueError(
-                f"got {len(seed)} seeds and {len(options)} options for {self.num_envs} envs"
+                f"got {seed_count} seeds and {len(options)} options for {self.num_envs} envs"
             )
-        indices = np.flatnonzero(is_selected).tolist()
-        self._seed_envs(indices, seed)
-        self.simulator.reset(self._sample_problems(indices, options), indices)
-        self._done_indices = [index for index in self._done_indices if not is_selected[index]]
+        if seed is not None:
+            seeds = ((index, seed[index]) for index in np.flatnonzero(is_selected).tolist())
+            self._resets.set_seeds({index: value for index, value in seeds if value is not None})
+        self._resets.reset_envs(is_selected, options)
+        self._is_running = True
         return self._observe()
 
     def step(self, actions: ArrayLike) -> tuple[Observation, Array, Array, Array, dict[str, Any]]:
@@ -175,61 +190,28 @@ class SimulatorVectorEnv(VectorEnv):
         Args:
             actions: (num_envs,) integers. The action of an env that has just ended is ignored.
         """
-        simulator = self.simulator.require_reset()
+        self._require_reset()
+        simulator = self.simulator
         backend = simulator.backend
+        resets = self._resets
         actions = backend.convert_actions(actions, (self.num_envs,), simulator.action_count - 1)
-        ended = self._done_indices
-        if ended and self.autoreset_mode == AutoresetMode.DISABLED:
+        if self.autoreset_mode == AutoresetMode.DISABLED and (ended := resets.list_ended_envs()):
             raise ResetNeeded(f"envs {ended} have ended; reset them with reset_mask")
-        self._step_count += 1
-        if ended:
-            simulator.load_problems(self._sample_problems(ended, [None] * self.num_envs), ended)
-        if self._step_count > self._last_reserved_step:
-            self._last_reserved_step += simulator.reserve_steps()
-        state = simulator.state
-        state.actions[:] = actions
-        if ended:
-            state.actions[ended] = RESET
-        simulator.step()
-
-        rewards = backend.copy_array(state.rewards)
-        terminated = backend.copy_array(state.terminated)
-        truncated = self._find_ended_envs(terminated)
+        self._reserved_steps = (self._reserved_steps or simulator.reserve_steps()) - 1
+        truncated = resets.step_envs(actions)
+        rewards = backend.copy_array(simulator.state.rewards)
+        terminated = backend.copy_array(simulator.state.terminated)
         observations, infos = self._observe()
-        if self._done_indices and self.autoreset_mode == AutoresetMode.SAME_STEP:
-            observations, infos = self._reset_ended_envs(observations, infos)
+        if self.autoreset_mode == AutoresetMode.SAME_STEP:
+            ended = resets.list_ended_envs()
+            if ended is None or ended:
+                final_infos = pack_final_step(observations, infos, terminated | truncated, ended)
+                resets.reset_ended_envs()
+                observations, infos = self._observe()
+                infos |= final_infos
         if self.device is not None:
             rewards, terminated, truncated = backend.expose_to_numpy(rewards, terminated, truncated)
         return observations, rewards, terminated, truncated, infos
-
-    def _find_ended_envs(self, terminated: Array) -> Array:
-        """List the envs that this step ended, given terminated (num_envs,). Return truncated."""
-        backend = self.simulator.backend
-        if self._has_known_lengths and self._step_count < self._next_end:
-            self._done_indices = []
-            return backend.allocate_zeros((self.num_envs,), bool)
-        is_truncated = self._truncation_steps <= self._step_count
-        if self._has_known_lengths:
-            is_terminated = self._termination_steps <= self._step_count
-        else:
-            is_terminated = backend.to_numpy(terminated)
-        self._done_indices = (is_terminated | is_truncated).nonzero()[0].tolist()
-        return backend.from_numpy(is_truncated)
-
-    def _reset_ended_envs(
-        self, final_observations: Observation, final_infos: dict[str, Any]
-    ) -> tuple[Observation, dict[str, Any]]:
-        """Reset within a step, and keep the last observations and infos in Gymnasium's format."""
-        is_done = np.zeros(self.num_envs, bool)
-        rows = np.full(self.num_envs, None, object)
-        for index in self._done_indices:
-            is_done[index] = True
-            rows[index] = {key: array[index] for key, array in final_observations.items()}
-        done_mask = self.simulator.backend.from_numpy(is_done)
-        final_infos |= {key: done_mask for key in final_infos if key.startswith("_")}
-        observations, infos = self.reset(options={"reset_mask": is_done})
-        infos |= {"final_obs": rows, "_final_obs": is_done}
-        return observations, infos | {"final_info": final_infos, "_final_info": is_done.copy()}
 
     def _observe(self) -> tuple[Observation, dict[str, Any]]:
         simulator = self.simulator
@@ -250,6 +232,7 @@ class SimulatorVectorEnv(VectorEnv):
         if name in self._attributes:
             return self._attributes[name][env_index]
         if getter := self.simulator.get_attribute_getters().get(name):
+            self._require_reset()
             return getter(env_index)
         match name:
             case "action_masks":
@@ -307,6 +290,7 @@ class SimulatorVectorEnv(VectorEnv):
     def _render_env(self, env_index: int) -> np.ndarray | None:
         if self.render_mode is None:
             return None
+        self._require_reset()
         viewer = self._viewers.setdefault(env_index, Viewer(self.render_mode, FIGURE_SIZE))
         return self.simulator.render_frame(viewer, env_index)
 

@@ -21,6 +21,7 @@ from agents.training import distributed
 from agents.training.devices import GraphedFunction, enable_mixed_precision
 from eua_gym import UniformUserGenerator, UtilizationObjective
 from eua_gym.core.instance import CAPACITY_OFFSET, RADIUS_COLUMN
+from eua_gym.static.dense_credit import compute_excess_loads, sum_neighborhoods
 
 if TYPE_CHECKING:  # Triton is optional, so DeviceLearner imports this module when it is created.
     from agents.dsam.triton_rollout import DeviceRollout
@@ -55,6 +56,7 @@ def is_supported(config: DSAMLearnerConfig) -> bool:
         and len(servers) <= MAX_SERVERS
         and config.model.width <= MAX_WIDTH
         and not config.standardize
+        and config.problem_pool is None  # DeviceSampler has no cost on the host.
     )
 
 
@@ -88,26 +90,15 @@ class DeviceEpisodes:
         return self.all_rewards[:, -1:]
 
     def compute_local_rewards(self) -> Tensor:
-        """Return (B, S, T): credit.compute_local_rewards, with dense neighborhoods."""
+        """Return the (B, S, T) credit."""
         weight = self.utilization_weight
-        # Linearize the utilization around the samples' mean totals, which are (B, 1, R, 1).
-        mean_load = self.load.sum(3, keepdim=True).mean(1, keepdim=True)
-        mean_capacity = self.active_capacities.sum(3, keepdim=True).mean(1, keepdim=True)
-        total_capacity = self.capacities.sum(1, keepdim=True)
-        mean_capacity = torch.where(mean_capacity > 0, mean_capacity, total_capacity)
-        expected_load = mean_load / mean_capacity * self.active_capacities
-        excess_load = (self.load - expected_load) / mean_capacity
-
+        total_capacity = self.capacities.sum(1)[None]
+        excess_loads = compute_excess_loads(self.load.mT, self.active_capacities.mT, total_capacity)
         n_users = self.actions.shape[2]
         user_values = (1 - weight) / n_users * self.is_served
         servers = self.actions.clamp(min=0).long()
-        server_rewards = (weight * excess_load.mean(2)).scatter_add(2, servers, user_values)
-
-        # A server is near a user if it shares a user with one of that user's covering servers.
-        covered = self.batch.covered.float()
-        is_near = (covered @ (covered.mT @ covered) > 0).float()
-        residual = self.rewards - server_rewards.sum(2)
-        return server_rewards @ is_near.mT + residual[..., None]
+        server_rewards = (weight / N_RESOURCES * excess_loads).scatter_add(2, servers, user_values)
+        return sum_neighborhoods(server_rewards, self.rewards, self.batch.covered.float())
 
 
 class DeviceLearner(FusedLearner):

@@ -11,6 +11,7 @@ from agents.reinforce.baselines import BaselineName
 from agents.seeds import Stream, make_rng
 from agents.training.config import CODE_MARKER, Hidden, RunConfig, contains_code
 from edgegym.fingerprints import compute_fingerprint, compute_rounded_fingerprint
+from edgegym.pools import MAX_POOL_SIZE
 from edgegym.validation import check_choice, check_count, check_number, check_positive
 from eua_gym.env import SimulatorEnv, list_step_overrides
 from eua_gym.observation import ObservationConfig
@@ -54,6 +55,8 @@ class ReinforceConfig(RunConfig):
     """The weight in the paper's R. The default is 0.5."""
     batch_size: int = 8
     """New instances per step, over all processes."""
+    problem_pool: int | None = None
+    """Sample this many instances once, and pick each step's from them. It saves the host's time."""
     samples: int = 16
     """Episodes per instance."""
     baseline: BaselineName | None = None
@@ -86,6 +89,8 @@ class ReinforceConfig(RunConfig):
         for name in ("batch_size", "samples", "validation_instances", "epoch_steps"):
             if getattr(self, name) is not None:
                 check_count(name, getattr(self, name))
+        if self.problem_pool is not None:
+            check_count("problem_pool", self.problem_pool, 1, MAX_POOL_SIZE)
         if self.samples == 1 and self.baseline not in ("scst", "ema"):
             raise ValueError("samples must be at least 2 with the shared and local baselines")
         check_count("warmup_steps", self.warmup_steps, 0)
@@ -137,6 +142,8 @@ class ReinforceConfig(RunConfig):
             if obstacle and baseline == "local":
                 raise ValueError(f'baseline="local" requires {obstacle}')
             baseline = "shared" if obstacle else "local"
+        if self.problem_pool is not None:
+            simulator.check_pool_size(self.problem_pool, simulator.scenario.sample(0))
         count = self.validation_instances
         if count is None:
             count = VALIDATION_USERS // len(simulator.scenario.sample(0).users)

@@ -99,6 +99,8 @@ class FusedLearner(ReinforceLearner[ReinforceConfig, FusedPolicy]):
         super().__init__(config, model, device)
         env_tasks = create_env_tasks(config)
         self.tasks = tasks or env_tasks
+        if pool := self.create_pool(self.tasks):
+            self.tasks = lambda rng: pool[rng.integers(len(pool))]
         self.min_user_count = min_user_count
         self.validation_batches = {"scenario": self._prepare_validation_batches(env_tasks)}
         if tasks:

@@ -1,5 +1,7 @@
 """What every REINFORCE learner has: an optimizer, a baseline, and seeded batches."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -11,6 +13,8 @@ from agents.training import distributed
 from agents.training.checkpoints import Tensors
 from agents.training.devices import GraphedFunction
 from agents.training.soap import Soap
+from edgegym.pools import sample_pool
+from edgegym.progress import enable_progress
 
 
 class ReinforceLearner[Config: ReinforceConfig, Model: nn.Module]:
@@ -40,6 +44,12 @@ class ReinforceLearner[Config: ReinforceConfig, Model: nn.Module]:
     def make_training_rngs(self, index: int) -> list[np.random.Generator]:
         """Return a random generator for each of this process's instances in step index."""
         return [make_rng(Stream.TRAINING, self.config.seed, index, i) for i in self.local_indices]
+
+    def create_pool[P](self, sample_problem: Callable[[np.random.Generator], P]) -> list[P]:
+        """Return the problems of config.problem_pool. It is empty without that setting."""
+        with enable_progress(self.config.progress):
+            numbers = range(self.config.problem_pool or 0)
+            return sample_pool(sample_problem, self.config.seed, numbers)
 
     def make_validation_rngs(self) -> list[np.random.Generator]:
         count = self.config.validation_instances

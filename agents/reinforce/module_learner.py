@@ -90,6 +90,9 @@ class ModuleLearner(ReinforceLearner[ModuleLearnerConfig, nn.Module]):
         self.worker = self._create_worker(
             len(self.local_indices), config.samples, record_credit=config.baseline == "local"
         )
+        self.pool = self.create_pool(simulator.sample_problem)
+        if self.pool:
+            self.worker.simulator.load_pool(self.pool)
 
     def _check_memory(self) -> None:
         """Raise ValueError if a step on problems like the first validation problem cannot fit."""
@@ -115,7 +118,8 @@ class ModuleLearner(ReinforceLearner[ModuleLearnerConfig, nn.Module]):
         return worker.simulator.compute_returns()
 
     def compute_greedy_rewards(self) -> np.ndarray:
-        return self._play_greedily(self.greedy_worker, self.problems)[:, None]
+        problems = self.worker.simulator.list_group_problems()
+        return self._play_greedily(self.greedy_worker, problems)[:, None]
 
     def compute_local_rewards(self) -> Array:
         return self.worker.simulator.compute_local_returns(self.config.discount)
@@ -128,7 +132,7 @@ class ModuleLearner(ReinforceLearner[ModuleLearnerConfig, nn.Module]):
         moments = torch.stack([advantages.square(), torch.ones_like(advantages)], dim=1).double()
         if self.config.standardize:
             groups = env_indices // self.config.samples
-            sums = moments.new_zeros(len(self.problems), 2).index_add_(0, groups, moments)[groups]
+            sums = moments.new_zeros(len(self.rewards), 2).index_add_(0, groups, moments)[groups]
         else:
             sums = moments.sum(dim=0, keepdim=True)
             distributed.all_reduce_mean([sums])
@@ -153,9 +157,13 @@ class ModuleLearner(ReinforceLearner[ModuleLearnerConfig, nn.Module]):
         config = self.config
         simulator = self.worker.simulator
         rngs = self.make_training_rngs(index)
-        self.problems = list(map(self.prototype.sample_problem, rngs))
+        problems: Sequence[Problem] | np.ndarray
+        if self.pool:
+            problems = np.array([rng.integers(len(self.pool)) for rng in rngs])
+        else:
+            problems = list(map(self.prototype.sample_problem, rngs))
         keys = np.concatenate([rng.integers(2**62, size=config.samples) for rng in rngs])
-        decisions = self.worker.run_episodes(self.problems, keys, simulator.credit_fields)
+        decisions = self.worker.run_episodes(problems, keys, simulator.credit_fields)
         self.rewards = simulator.compute_returns().reshape(len(rngs), -1)
         table = torch.as_tensor(self.baseline.compute_advantages(self))
         table = table.to(self.device, torch.float32).flatten(0, 1)

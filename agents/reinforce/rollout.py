@@ -190,12 +190,15 @@ class RolloutWorker:
 
     def start_episodes(
         self,
-        problems: Sequence[Problem],
+        problems: Sequence[Problem] | np.ndarray,
         keys: np.ndarray | None,
         recorded_fields: Sequence[str] | None,
     ) -> None:
         simulator = self.simulator
-        simulator.reset(problems)
+        if isinstance(problems, np.ndarray):
+            simulator.reset_to_rows(problems)
+        else:
+            simulator.reset(problems)
         if simulator.state is not self._bound_state:
             self._bind_state(recorded_fields)
         self.keys[:] = GREEDY if keys is None else simulator.backend.from_numpy(keys)
@@ -204,11 +207,13 @@ class RolloutWorker:
     @torch.no_grad()
     def run_episodes(
         self,
-        problems: Sequence[Problem],
+        problems: Sequence[Problem] | np.ndarray,
         keys: np.ndarray | None = None,
         recorded_fields: Sequence[str] | None = None,
     ) -> dict[str, Tensor]:
         """Play all episodes: greedily, or by sampling with keys (num_envs,).
+
+        problems has one for each group of envs, or is (n_groups,) rows of the simulator's pool.
 
         If recorded_fields names fields of the simulator's state, return them with the observation,
         "actions", "log_probs" and "env_indices", for select_decisions to read.

@@ -62,6 +62,8 @@ def add_missing_settings(checkpoint: _Checkpoint) -> None:
         shape = config["shapes"].get("candidates")
         config.setdefault("candidate_columns", shape[-1] if shape else None)
         config.setdefault("balance", False)
+    if "baseline" in config:
+        config.setdefault("problem_pool", None)
     if checkpoint.kind == "online":
         config.setdefault("generator_version", 1)
 

@@ -19,7 +19,7 @@ def list_choices(
     data: OnlineData, state: OnlineState, settings: OnlineSettings, env: int
 ) -> np.ndarray:
     """Return the servers that the current user fits, nearest first, and CLOUD if it is legal."""
-    index = env // settings.samples
+    index = state.problem_index[env]
     user = state.current_user[env]
     servers = np.empty(state.covering_count[env] + 1, np.int32)
     distances = np.empty(len(servers))
@@ -53,7 +53,7 @@ def _compute_utilization_change(
 def _evaluate_choice(
     data: OnlineData, state: OnlineState, settings: OnlineSettings, env: int, server: int
 ) -> float:
-    index = env // settings.samples
+    index = state.problem_index[env]
     objective = settings.objective
     user = state.current_user[env]
     is_arrival = data.arrivals[index, user] == state.slot[env]

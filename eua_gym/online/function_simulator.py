@@ -5,6 +5,7 @@ import numpy as np
 from edgegym.backends import Backend
 from edgegym.structs import Array
 from eua_gym.core import rules
+from eua_gym.core.actions import RESET
 from eua_gym.core.trace import Trace
 from eua_gym.observation import ObservationConfig
 from eua_gym.online.objective import DEFAULT_OBJECTIVE
@@ -57,50 +58,59 @@ class FunctionSimulator(OnlineSimulator):
 
     def _clear_episodes(self, num_envs: int, rollout: RolloutConfig, backend: Backend) -> None:
         super()._clear_episodes(num_envs, rollout, backend)
-        self._sums: dict[int, SlotSums] = {}  # By row of data.
+        self._sums: dict[int, SlotSums] = {}  # By group of rollout.samples envs.
         # What step has reported: the returns, and the first slot that they lack.
         self._step_returns = np.zeros(num_envs)
         self._step_slots = [0] * num_envs
 
     def _load_problem(self, data: OnlineData, index: int, problem: Trace) -> None:
         super()._load_problem(data, index, problem)
-        self._sums.pop(index, None)
-        envs = self._get_envs(index)
+        if not self.has_pool:
+            self._clear_sums(index, problem)
+
+    def _clear_sums(self, group: int, trace: Trace) -> None:
+        self._sums.pop(group, None)
+        envs = self._get_envs(group)
         self._step_returns[envs] = 0
         # The slots before the first decision count toward the first step, not the reset.
-        self._step_slots[envs] = [int(problem.arrivals.min())] * self.rollout.samples
+        self._step_slots[envs] = [int(trace.arrivals.min())] * self.rollout.samples
 
-    def _get_envs(self, index: int) -> slice:
-        return slice(index * self.rollout.samples, (index + 1) * self.rollout.samples)
+    def _get_envs(self, group: int) -> slice:
+        return slice(group * self.rollout.samples, (group + 1) * self.rollout.samples)
 
-    def _update_sums(self, index: int) -> SlotSums:
-        """Return the sums over the slots that all episodes of a problem have finished."""
-        envs = range(self.num_envs)[self._get_envs(index)]
-        if index not in self._sums:
-            self._sums[index] = SlotSums(
-                self.problems[index], [self.function], len(envs), self.rollout.record_credit
+    def _update_sums(self, group: int) -> SlotSums:
+        """Return the sums over the slots that all episodes of a group have finished."""
+        envs = range(self.num_envs)[self._get_envs(group)]
+        if group not in self._sums:
+            self._sums[group] = SlotSums(
+                self.get_problem(envs[0]), [self.function], len(envs), self.rollout.record_credit
             )
-        sums = self._sums[index]
+        sums = self._sums[group]
         self._add_finished_slots(sums, envs)
         return sums
 
     def step(self) -> None:
         self.launch_step()
         state = self.state
+        if self.has_pool:
+            for group, action in enumerate(state.actions[:: self.rollout.samples].tolist()):
+                if action == RESET:
+                    self._clear_sums(group, self.get_problem(group * self.rollout.samples))
         state.rewards[:] = 0
         # For few envs, lists are faster than arrays. For many, the function takes the time.
         is_terminated = state.terminated.tolist()
         for env, slot in enumerate(state.slot.tolist()):
             if slot > self._step_slots[env] or is_terminated[env]:
-                index, episode = divmod(env, self.rollout.samples)
-                total = self._update_sums(index).totals[episode][0]
+                group, episode = divmod(env, self.rollout.samples)
+                total = self._update_sums(group).totals[episode][0]
                 state.rewards[env] = total - self._step_returns.item(env)
                 self._step_returns[env] = total
                 self._step_slots[env] = slot
         state.info[:, _REWARD] = self.backend.from_numpy(self._step_returns)
 
     def compute_returns(self) -> np.ndarray:
-        totals = [self._update_sums(index).totals for index in range(len(self.problems))]
+        groups = range(self.num_envs // self.rollout.samples)
+        totals = [self._update_sums(group).totals for group in groups]
         return np.concatenate(totals)[:, 0]
 
     def get_fractions(self) -> tuple[str, ...]:
@@ -123,16 +133,16 @@ class FunctionSimulator(OnlineSimulator):
         )
 
     def compute_local_returns(self, discount: float) -> Array:
-        for index, trace in self.problems.items():
-            values = self._update_sums(index).server_values
+        for group, trace in enumerate(self.list_group_problems()):
+            values = self._update_sums(group).server_values
             assert values is not None
-            rewards = self.state.server_rewards[self._get_envs(index)]
+            rewards = self.state.server_rewards[self._get_envs(group)]
             rewards[:, : trace.n_slots, : trace.n_servers] = self.backend.from_numpy(values)
         return super().compute_local_returns(discount)
 
     def evaluate_choices(self, env_index: int, servers: np.ndarray) -> np.ndarray:
-        index, episode = divmod(env_index, self.rollout.samples)
-        sums = self._update_sums(index)
+        group, episode = divmod(env_index, self.rollout.samples)
+        sums = self._update_sums(group)
         instance = sums.cursor.instance
         previous = sums.get_previous_servers(episode)
         allocation = self.backend.to_numpy(self.state.allocation[env_index])[instance.user_rows]

@@ -26,7 +26,7 @@ def step_with_servers(
     first: int, end: int, data: OnlineData, state: OnlineState, settings: OnlineSettings
 ) -> None:
     for env in range(first + get_thread_index(), end, get_thread_count()):
-        index = env // settings.samples
+        index = state.problem_index[env]
         action = state.actions[env]
         state.rewards[env] = 0.0
         if action == RESET:
@@ -52,7 +52,7 @@ def step_with_candidates(
     first: int, end: int, data: OnlineData, state: OnlineState, settings: OnlineSettings
 ) -> None:
     for env in range(first + get_thread_index(), end, get_thread_count()):
-        index = env // settings.samples
+        index = state.problem_index[env]
         action = state.actions[env]
         state.rewards[env] = 0.0
         if action == RESET:

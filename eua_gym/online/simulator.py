@@ -105,7 +105,6 @@ class OnlineSimulator(BatchedSimulator[Trace, OnlineData, OnlineState]):
             observe_candidates=int(config.has_candidates),
             observe_duration=int(bool(config.observe_duration)),
             cloud_is_last_resort=int(config.cloud == "last_resort"),
-            samples=int(self.rollout.samples),
             skip_forced_steps=int(self.rollout.skip_forced_steps),
             record_credit=int(self.rollout.record_credit),
         )
@@ -250,9 +249,10 @@ class OnlineSimulator(BatchedSimulator[Trace, OnlineData, OnlineState]):
         _, n_slots, n_servers = returns.shape
         for slot in range(n_slots - 2, -1, -1):
             returns[:, slot] += discount * returns[:, slot + 1]
-        problem_count = len(self.problems)
+        traces = self.list_group_problems()
+        problem_count = len(traces)
         overlaps = np.zeros((problem_count, n_servers, n_servers), np.float32)
-        for index, trace in self.problems.items():
+        for index, trace in enumerate(traces):
             overlaps[index, : trace.n_servers, : trace.n_servers] = _find_overlaps(trace.servers)
         sums = returns.reshape(problem_count, -1, n_servers) @ self.backend.from_numpy(overlaps)
         return sums.reshape(problem_count, self.rollout.samples, -1)

@@ -21,13 +21,12 @@ class InfoField(IntEnum):
 
 
 class OnlineSettings(NamedTuple):
-    """Scalar options of the kernels. All integers but samples are flags."""
+    """Scalar options of the kernels. All integers are flags."""
 
     objective: OnlineObjective
     observe_candidates: int
     observe_duration: int
     cloud_is_last_resort: int
-    samples: int
     skip_forced_steps: int
     record_credit: int
 
@@ -70,6 +69,7 @@ class OnlineData(NamedTuple):
 class OnlineState(NamedTuple):
     """The running episodes. A buffer that is not in use has one row."""
 
+    problem_index: Annotated[Array, "int64[envs]"]  # The row of data that the env plays.
     actions: Annotated[Array, "int64[envs]"]
     rewards: Annotated[Array, "float64[envs]"]
     terminated: Annotated[Array, "bool[envs]"]

@@ -49,32 +49,35 @@ def _prefetch_envs(
     if end - first <= USER_LOOKAHEAD or settings.samples > 1 or get_thread_count() > 1:
         return
     env = first + USER_LOOKAHEAD
+    index = state.problem_index[env]
     user = state.step_index[env]
-    prefetch(data.indptr[env], user + 1)
-    prefetch(data.user_values[env], user + 1)
-    prefetch(data.demands[env], user + 1)
+    prefetch(data.indptr[index], user + 1)
+    prefetch(data.user_values[index], user + 1)
+    prefetch(data.demands[index], user + 1)
     prefetch(state.allocation[env], user)
     if not settings.observe_candidates:
-        prefetch(data.positions[env], user + 1)
+        prefetch(data.positions[index], user + 1)
 
     env = first + PAIR_LOOKAHEAD
-    next_pair = data.indptr[env, state.step_index[env]] + TYPICAL_PAIR_COUNT
-    prefetch(data.server_indices[env], next_pair + 1)
+    index = state.problem_index[env]
+    next_pair = data.indptr[index, state.step_index[env]] + TYPICAL_PAIR_COUNT
+    prefetch(data.server_indices[index], next_pair + 1)
     if settings.observe_candidates:
-        prefetch(data.pair_features[env], next_pair)
-        prefetch(data.pair_features[env], next_pair + TYPICAL_PAIR_COUNT - 1)
+        prefetch(data.pair_features[index], next_pair)
+        prefetch(data.pair_features[index], next_pair + TYPICAL_PAIR_COUNT - 1)
 
     env = first + SERVER_LOOKAHEAD
+    index = state.problem_index[env]
     user = state.step_index[env]
-    if user + 1 < data.n_users[env]:
-        for pair in range(data.indptr[env, user], data.indptr[env, user + 2]):
-            server = data.server_indices[env, pair]
+    if user + 1 < data.n_users[index]:
+        for pair in range(data.indptr[index, user], data.indptr[index, user + 2]):
+            server = data.server_indices[index, pair]
             prefetch(state.load[env], server)
-            prefetch(data.capacities[env], server)
+            prefetch(data.capacities[index], server)
             prefetch(state.user_counts[env], server)
             if settings.observe_candidates:
-                prefetch(data.servers[env], server)
-                prefetch(data.server_sizes[env], server)
+                prefetch(data.servers[index], server)
+                prefetch(data.server_sizes[index], server)
             else:
                 prefetch(state.servers[env], server)
 
@@ -85,7 +88,7 @@ def step_with_servers(
 ) -> None:
     for env in range(first + get_thread_index(), end, get_thread_count()):
         _prefetch_envs(data, state, settings, env, end)
-        index = env // settings.samples
+        index = state.problem_index[env]
         if _apply_action(data, state, settings, env, index):
             if state.actions[env] == RESET:
                 observation.reset_server_observation(data, state, settings, env, index)
@@ -98,7 +101,7 @@ def step_with_candidates(
 ) -> None:
     for env in range(first + get_thread_index(), end, get_thread_count()):
         _prefetch_envs(data, state, settings, env, end)
-        index = env // settings.samples
+        index = state.problem_index[env]
         if not _apply_action(data, state, settings, env, index):
             continue
         while True:

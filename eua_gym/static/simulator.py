@@ -1,6 +1,7 @@
 """The simulator of the static problem."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 from gymnasium import spaces
@@ -31,8 +32,11 @@ from eua_gym.protocols import Decision
 from eua_gym.simulator import BatchedSimulator
 from eua_gym.static import kernels
 from eua_gym.static.credit import compute_local_rewards
+from eua_gym.static.dense_credit import DenseCredit
 from eua_gym.static.loading import load_instance, load_pair_features
 from eua_gym.static.state import InfoField, PairField, StaticData, StaticSettings, StaticState
+
+MAX_DENSE_CREDIT_PAIRS = 2**26  # With more, a device's local credit is computed on the host.
 
 
 class StaticSimulator(BatchedSimulator[Instance, StaticData, StaticState]):
@@ -48,6 +52,7 @@ class StaticSimulator(BatchedSimulator[Instance, StaticData, StaticState]):
     default_test_size = 1000
     test_batch_size = 250
     has_time = False
+    bound_attributes = (*BatchedSimulator.bound_attributes, "_dense_credit")
 
     scenario: Scenario
     objective: Objective
@@ -205,19 +210,17 @@ class StaticSimulator(BatchedSimulator[Instance, StaticData, StaticState]):
 
     def get_order(self, env_index: int) -> np.ndarray:
         """Return the (n_users,) row of instance.users that each step allocates."""
-        n_users = self.get_problem(env_index).n_users
-        index = env_index // self.rollout.samples
-        return self._host_data.user_rows[index, :n_users].astype(np.int64)
+        return self._get_cursor_order(self.require_reset().get_problem_index(env_index))
 
     def get_user_cursors(self) -> Array:
         return self.state.step_index
 
     def _get_cursor_order(self, index: int) -> np.ndarray:
-        return self.get_order(index * self.rollout.samples)
+        return self._host_data.user_rows[index, : self.problems[index].n_users].astype(np.int64)
 
     def get_decision(self, env_index: int) -> Decision:
         step = int(self.state.step_index[env_index])
-        return Decision(int(self._host_data.user_rows[env_index // self.rollout.samples, step]), 0)
+        return Decision(int(self._host_data.user_rows[self.get_problem_index(env_index), step]), 0)
 
     def get_allocation(self, env_index: int) -> np.ndarray:
         order = self.get_order(env_index)
@@ -242,26 +245,35 @@ class StaticSimulator(BatchedSimulator[Instance, StaticData, StaticState]):
     def find_local_credit_obstacle(self) -> str | None:
         return None if self.is_objective_compiled else "a LinearObjective or the paper's R"
 
-    def compute_local_returns(self, discount: float) -> np.ndarray:
+    def compute_local_returns(self, discount: float) -> Array:
         """A position is a step."""
+        pair_count = self.sizes["users"] * self.sizes["servers"]
+        dense_size = pair_count * self.num_envs // self.rollout.samples
+        if self.backend.device is not None and dense_size <= MAX_DENSE_CREDIT_PAIRS:
+            return self._dense_credit.compute_credit()
         objective = self.objective
         assert isinstance(objective, CompiledObjective)
         samples = self.rollout.samples
         returns = self.compute_returns().reshape(-1, samples)
         servers = self.backend.to_numpy(self.state.allocation).reshape(len(returns), samples, -1)
         table = np.zeros(servers.shape)
+        problems = self.list_group_problems()
 
         def write_credit(index: int) -> None:
             order = self.get_order(index * samples)
             allocations = np.empty((samples, len(order)), np.int64)
             allocations[:, order] = servers[index, :, : len(order)]
             credit = compute_local_rewards(
-                objective, self.problems[index], order, allocations, returns[index]
+                objective, problems[index], order, allocations, returns[index]
             )
             table[index, :, : len(order)] = credit[:, : len(order)]
 
         map_in_threads(write_credit, len(returns))
         return table
+
+    @cached_property
+    def _dense_credit(self) -> DenseCredit:
+        return DenseCredit(self.data, self.state, self.rollout.samples, self.backend)
 
     def gather_credit(self, table: Array, decisions: Mapping[str, Array]) -> Array:
         return table[decisions["env_indices"], decisions["step_index"]]

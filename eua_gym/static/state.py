@@ -72,6 +72,7 @@ class StaticData(NamedTuple):
 class StaticState(NamedTuple):
     """The running episodes. An observation buffer that is not in use has one row."""
 
+    problem_index: Annotated[Array, "int64[envs]"]  # The row of data that the env plays.
     actions: Annotated[Array, "int64[envs]"]
     rewards: Annotated[Array, "float64[envs]"]
     terminated: Annotated[Array, "bool[envs]"]

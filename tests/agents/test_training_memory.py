@@ -45,7 +45,8 @@ def test_estimate_is_near_the_size_of_the_recorded_decisions():
     learner = config.resolve_defaults(CPU).build_learner(CPU)
     decisions = learner.collect_decisions(0)
     recorded_bytes = sum(values.nbytes for values in decisions.values()) / config.samples
-    estimate = step_memory.estimate_episode_bytes(learner.prototype, learner.problems[0], False)
+    trace = learner.worker.simulator.get_problem(0)
+    estimate = step_memory.estimate_episode_bytes(learner.prototype, trace, False)
     assert recorded_bytes < estimate < 1.6 * recorded_bytes
 
 

@@ -22,6 +22,7 @@ CONFIGS = {
     "ema": DSAMTraining(**EUA, baseline="ema", optimizer="adam", mixed_precision=True),
     "graph": GraphTraining(**EUA),
     "mlp": PolicyTraining(**MODULE),
+    "pooled": PolicyTraining(**MODULE, problem_pool=5),
     "online": OnlineTraining(**MODULE, env="EUA-Mobile-v0", env_options={"n_slots": 12}),
     "ippo": IPPOTraining(**STATION, scenario="mobile+uniform:7", peak_penalty=1),
     "per-client": IPPOTraining(**STATION, model=ActorCriticConfig(shared=False)),

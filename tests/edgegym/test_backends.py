@@ -8,6 +8,7 @@ import numba
 import numpy as np
 import pytest
 import torch
+from gymnasium.vector import AutoresetMode
 
 from agents.ippo.config import IPPOTraining
 from agents.ippo.distribution import evaluate_distribution
@@ -17,7 +18,9 @@ from agents.reinforce.rollout import RolloutWorker, sample_actions
 from edgegym.backends import TorchBackend
 from edgegym.cuda_launch import PreparedLaunch
 from eua_gym import LinearObjective, RandomCityGenerator
+from eua_gym.pool_kernel import prepare_actions
 from eua_gym.protocols import RolloutConfig
+from eua_gym.static.dense_credit import write_coverage, write_linear_rewards
 from station_gym import StationVectorEnv
 from station_gym.kernels import step_envs
 
@@ -40,6 +43,8 @@ EUA_CASES = [
     ),
     ("EUA-Mobile-v0", SHORT_TRACE | {"observation": "candidates", "observe_duration": True}),
     ("EUA-Online-v0", SHORT_TRACE),
+    ("EUA-v0", {"n_users": 40, "observation": "candidates", "problem_pool": 5}),
+    ("EUA-Online-v0", SHORT_TRACE | {"problem_pool": 5, "max_episode_steps": 50}),
 ]
 
 
@@ -69,6 +74,50 @@ def test_eua_device_env_matches_numpy_env(device, env_id, options):
             on_device.step(torch.tensor(actions, device=device)),
             on_host.step(actions),
         )
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("objective", [None, LinearObjective(distance_cost=0.002)])
+def test_static_local_credit_on_a_device_matches_the_hosts(device, objective):
+    """The cities differ in size, and the second batch leaves stale rows of the first."""
+    options = {"generator": RandomCityGenerator(), "observation": "candidates"}
+    prototype = gymnasium.make("EUA-v0", objective=objective, **options).unwrapped.simulator
+    instances = [prototype.scenario.sample(seed) for seed in range(3)]
+    tables = []
+    for simulator_device in (device, None):
+        simulator = prototype.replicate(3 * 4, simulator_device, RolloutConfig(samples=4))
+        backend = simulator.backend
+        rng = np.random.default_rng(0)
+        for batch in (instances, instances[::-1]):
+            simulator.reset(batch)
+            while not simulator.state.terminated.all():
+                mask = backend.to_numpy(simulator.state.action_mask)
+                actions = (mask * rng.random(mask.shape)).argmax(1)
+                simulator.state.actions[:] = backend.from_numpy(actions)
+                simulator.step()
+        tables.append(simulator.compute_local_returns(1.0))
+    actual, expected = tables
+    for index, instance in enumerate(batch):
+        steps = (index, slice(None), slice(instance.n_users))
+        assert_equal_on_host(actual[steps], expected[steps])
+
+
+@pytest.mark.parametrize("device", ["meta", pytest.param("cuda", marks=REQUIRES_CUDA)])
+@pytest.mark.parametrize("mode", list(AutoresetMode))
+def test_pooled_env_never_waits_for_the_host_at_a_reset(device, mode):
+    options = {"n_users": 3, "problem_pool": 2, "autoreset_mode": mode}
+    envs = gymnasium.make_vec("EUA-v0", 4, device=device, **options)
+    observation, _ = envs.reset(seed=0)
+    envs.step(observation["action_mask"].argmax(1))
+    torch.cuda.set_sync_debug_mode("error") if device == "cuda" else None
+    try:
+        for _ in range(9):
+            observation, _, terminated, *_ = envs.step(observation["action_mask"].argmax(1))
+            if mode == AutoresetMode.DISABLED:
+                observation, _ = envs.reset(options={"reset_mask": terminated})
+    finally:
+        torch.cuda.set_sync_debug_mode("default") if device == "cuda" else None
+    assert observation["action_mask"].device.type == device
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -183,6 +232,16 @@ def get_kernel_and_arguments(name):
     if name == "station":
         simulator = StationVectorEnv().simulator
         return step_envs, (simulator.data, simulator.state, simulator.settings)
+    if name in ("pool", "linear_rewards", "coverage"):
+        envs = gymnasium.make_vec("EUA-v0", 2, problem_pool=1)
+        data = envs.simulator.data
+        state = envs.simulator.state
+        pool_arguments = (envs._resets.state, state.actions, state.terminated, integers, 0, 0)
+        return {
+            "pool": (prepare_actions, pool_arguments),
+            "linear_rewards": (write_linear_rewards, (data, state, np.zeros((1, 1)))),
+            "coverage": (write_coverage, (data, state, 1, np.zeros((1, 1, 1)))),
+        }[name]
     if " " in name:
         env = gymnasium.make(name.split()[0], observation=name.split()[1]).unwrapped
         env.reset()
@@ -210,6 +269,7 @@ def get_kernel_and_arguments(name):
             for kind in ("servers", "candidates")
         ),
         *("station", "sampler", "inputs", "distribution"),
+        *("pool", "linear_rewards", "coverage"),
     ],
 )
 def test_kernel_compiles_for_sm_80_and_sm_90(name):
