@@ -17,6 +17,7 @@ from eua_gym.sb3 import EUAVecEnv
 from station_gym.sb3 import StationVecEnv
 
 CANDIDATES: dict[str, Any] = {"observation": "candidates"}
+POOL_SIZE = 4096
 
 
 class Workload(NamedTuple):
@@ -66,7 +67,8 @@ def time_eua_envs() -> None:
     workloads = {
         f"make {options or ''}": _make_single_workload("EUA-v0", **options) for options in cases
     }
-    for num_envs, options in ((16, {}), (1024, {}), (1024, CANDIDATES)):
+    pooled = CANDIDATES | {"problem_pool": POOL_SIZE}
+    for num_envs, options in ((16, {}), (1024, {}), (1024, CANDIDATES), (1024, pooled)):
         env = gymnasium.make_vec("EUA-v0", num_envs, **options)
         workloads[f"make_vec, {num_envs} envs {options or ''}"] = _make_vector_workload(env)
     workloads["SB3 VecEnv, 1024 envs"] = _make_vector_workload(EUAVecEnv(num_envs=1024))

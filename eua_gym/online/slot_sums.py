@@ -1,12 +1,11 @@
 """Sums a user's slot functions over the episodes of one trace, as their decisions are made."""
 
-import inspect
 from collections.abc import Sequence
 
 import numpy as np
 
 from edgegym.jit import jit
-from edgegym.user_code import UserCodeError, get_callable_name
+from edgegym.user_code import UserCodeError, check_signature, get_callable_name
 from eua_gym.core.objectives import CompiledObjective
 from eua_gym.core.rules import CLOUD
 from eua_gym.core.trace import Trace
@@ -15,17 +14,9 @@ from eua_gym.online.slots import ARRIVING, SlotCursor, SlotFunction, call_slot_f
 
 def check_slot_function(name: str, function: object) -> None:
     """Raise ValueError unless function can be called with three arguments."""
-    expected = f"{name} must be a function of (instance, allocation, previous) in an online env"
     if isinstance(function, CompiledObjective):
-        raise ValueError(f"{expected}; a {type(function).__name__} is for the static envs only")
-    if not callable(function):
-        raise ValueError(f"{expected}, got {function!r:.80}")
-    try:
-        inspect.signature(function).bind(None, None, None)
-    except TypeError as error:
-        raise ValueError(f"{expected}, but {get_callable_name(function)} has {error}") from None
-    except ValueError:  # It has no signature.
-        pass
+        raise ValueError(f"{name}: a {type(function).__name__} is for the static envs only")
+    check_signature(name, function, ("instance", "allocation", "previous"))
 
 
 @jit
