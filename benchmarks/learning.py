@@ -18,6 +18,7 @@ from agents.graph.config import GraphTraining
 from agents.graph.model import GraphModelConfig
 from agents.ippo.config import IPPOTraining
 from agents.ippo.model import ActorCriticConfig
+from agents.mlp.config import PolicyTraining
 from agents.reproduce.published import TABLE_3_DSAM
 from agents.station.optimum import compute_min_cost
 from agents.station.scripted import stack_observations
@@ -38,6 +39,8 @@ ABLATIONS = {
     "version 2 of the cities": replace(ABLATION_BASE, generator_version=2),
 }
 ABLATION_SEED_COUNT = 2
+POOL_SIZE = 1024
+POOL_SEED_COUNT = 2
 STATION_OPTIONS: dict[str, Any] = {"scenario": "static", "reward": "paper"}
 STATION_EPISODE_COUNT = 20
 
@@ -92,6 +95,17 @@ def train_dsam_per_weight() -> None:
         print_result(f"weight {weight}", ", ".join(map(format_mean, columns)))
 
 
+def compare_pooled_training() -> None:
+    """mlp's R with and without a problem pool, on 1,000 instances of EUA-v0, by training seed"""
+    for problem_pool in (None, POOL_SIZE):
+        seeds = range(POOL_SEED_COUNT)
+        configs = [PolicyTraining(problem_pool=problem_pool, seed=seed) for seed in seeds]
+        results = _train_in_parallel(configs, "EUA-v0", 1000)
+        rewards = ", ".join(format_mean(result.rows["reward"]) for result in results)
+        seconds = np.mean([result.training_seconds for result in results])
+        print_result(f"problem_pool={problem_pool}, {seconds:.0f} s on one core", rewards)
+
+
 def _compute_optimal_costs() -> np.ndarray:
     """Return the (STATION_EPISODE_COUNT,) minimum mean costs of the test episodes."""
     suite = StationSuite(STATION_OPTIONS)
@@ -126,5 +140,6 @@ if __name__ == "__main__":
         train_graph_briefly,
         run_graph_ablations,
         train_dsam_per_weight,
+        compare_pooled_training,
         compare_ippo_with_optimum,
     )

@@ -2,16 +2,20 @@
 
 import resource
 import tempfile
+from pathlib import Path
 
+import joblib
 import numpy as np
 import pandas as pd
 from scipy.stats import binomtest
+from tqdm import tqdm
 
 import agents
 from benchmarks.cities import make_uniform_servers
 from benchmarks.harness import format_mean, measure_command, print_result, run_sections
 from eua_gym import Scenario, TraceGenerator
 from eua_gym.generators.random_cities import sample_log_uniform
+from eua_gym.io import read_trace
 
 # Serving nobody, and the heuristics that read no durations.
 SIMPLE_RULES = (
@@ -25,8 +29,8 @@ SIMPLE_RULES = (
     "least-loaded",
 )
 SETTING_COUNT = 200
-SETTING_SEED = 20
-TRACES_PER_SETTING = 4
+SETTING_SEED = 21  # The design of the observation used the settings of seed 20.
+TRACES_PER_SETTING = 8
 MAX_SESSIONS = 1500
 LOSS_MARGIN = 0.01  # One point of the score.
 
@@ -72,17 +76,22 @@ def sample_setting(rng: np.random.Generator) -> dict[str, object]:
     }
 
 
+def _compute_gain(agent: str, index: int) -> float:
+    """Return the agent's mean score in setting index, minus that of the best simple rule."""
+    options = sample_setting(np.random.default_rng([SETTING_SEED, index]))
+    entries = {name: name for name in SIMPLE_RULES} | {"agent": agent}
+    results = agents.evaluate(
+        entries, "EUA-Online-v0", TRACES_PER_SETTING, seed=index, progress=False, **options
+    )
+    rewards = results.summary()["reward"]
+    return rewards["agent"] - rewards.drop("agent").max()
+
+
 def evaluate_random_settings(agent: str = "online") -> None:
     """the gain of online over each setting's best simple rule, on 200 random settings"""
-    gains = pd.Series(np.nan, range(SETTING_COUNT))
-    for index in gains.index:
-        options = sample_setting(np.random.default_rng([SETTING_SEED, index]))
-        entries = {name: name for name in SIMPLE_RULES} | {"agent": agent}
-        results = agents.evaluate(
-            entries, "EUA-Online-v0", TRACES_PER_SETTING, seed=index, progress=False, **options
-        )
-        rewards = results.summary()["reward"]
-        gains[index] = rewards["agent"] - rewards.drop("agent").max()
+    jobs = [joblib.delayed(_compute_gain)(agent, index) for index in range(SETTING_COUNT)]
+    results = joblib.Parallel(n_jobs=-1, return_as="generator")(jobs)
+    gains = pd.Series(list(tqdm(results, total=SETTING_COUNT, leave=False)))
     losses = gains[gains < -LOSS_MARGIN]
     interval = binomtest(len(losses), SETTING_COUNT).proportion_ci()
     print_result("mean gain, points", format_mean(gains))
@@ -92,6 +101,25 @@ def evaluate_random_settings(agent: str = "online") -> None:
         f"{len(losses)} (95% interval {interval.low:.1%} to {interval.high:.1%})",
     )
     print_result("their indices", str(losses.index.tolist()))
+
+
+def write_sparse_log(path: Path) -> None:
+    """Write 60 sessions at 12 distant sites. None overlaps another at its site, so none pays."""
+    numbers = np.arange(60)
+    starts = 5 * numbers
+    columns = {"start": starts, "end": starts + 20 + numbers % 7, "x": 1000 * (7 * numbers % 12)}
+    pd.DataFrame(columns).assign(y=0).to_csv(path, index=False)
+
+
+def evaluate_sparse_log() -> None:
+    """the score in percent on a log where the cloud is best"""
+    with tempfile.TemporaryDirectory() as directory:
+        path = Path(directory) / "sessions.csv"
+        write_sparse_log(path)
+        trace = read_trace(sessions=path)
+    results = agents.evaluate(["cloud", "mcf", "online"], "EUA-Online-v0", [trace], progress=False)
+    for name, reward in results.summary()["reward"].items():
+        print_result(str(name), f"{100 * reward:.2f}")
 
 
 def measure_training_memory() -> None:
@@ -121,6 +149,7 @@ if __name__ == "__main__":
         __doc__,
         evaluate_online_agents,
         evaluate_random_settings,
+        evaluate_sparse_log,
         measure_training_memory,
         time_large_traces,
     )
