@@ -1,6 +1,7 @@
 """Independent PPO: every client learns from its own observations and rewards."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -16,13 +17,21 @@ from agents.reinforce.rollout import make_nan_error
 from agents.seeds import Stream, derive_episode_seed, make_rng
 from agents.training import distributed
 from agents.training.checkpoints import Tensors
-from agents.training.devices import enable_mixed_precision, select_env_device
+from agents.training.devices import GraphedFunction, enable_mixed_precision, select_env_device
 from station_gym.state import IDLE, NO_CLIENT
 
 VALUE_SCALE = 10.0  # The critic predicts returns divided by this.
 FREE_EXCESS_CHANNELS = 1  # peak_penalty applies beyond this many channels above the lower bound,
 MAX_PENALIZED_CHANNELS = 3  # and to at most this many.
 CHECKED_SAMPLES = 256  # per step, in the check that a user's actor keeps no state
+METRIC_NAMES = ("reward", "loss", "entropy", "value_loss", "kl")
+
+
+class Rollout(NamedTuple):
+    """The rounds that collector has just played."""
+
+    collector: RoundCollector
+    transitions: Transitions
 
 
 class RolloutBatch(NamedTuple):
@@ -37,7 +46,11 @@ class RolloutBatch(NamedTuple):
 
 
 class IPPOLearner:
-    """Implements the Learner protocol. config must have its defaults resolved."""
+    """Implements the Learner protocol. config must have its defaults resolved.
+
+    With envs on a GPU, a step replays two CUDA graphs: the rollout and the update. Both read their
+    random numbers and schedules from tensors that the step fills first.
+    """
 
     def __init__(self, config: PPOConfig, model: ActorCritic, device: torch.device) -> None:
         self.config = config
@@ -45,16 +58,29 @@ class IPPOLearner:
         self.device = device
         self.n_rounds = cast(int, config.rounds)
         parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-        self.optimizer: torch.optim.Optimizer = torch.optim.Adam(
-            parameters, fused=device.type != "meta"
-        )
         self.local_indices = distributed.get_rank_shard("num_envs", cast(int, config.num_envs))
         self.env_device = select_env_device(device, config.device_step)
+        # The all-reduces of several processes cannot be captured.
+        self.graph_device = self.env_device if distributed.get_world_size() == 1 else None
+        is_graphed = self.graph_device is not None and device.type == "cuda"
+        self.optimizer: torch.optim.Optimizer = torch.optim.Adam(
+            parameters, fused=device.type != "meta", capturable=is_graphed
+        )
+        # Adam requires float32 on a GPU. A float64 on the host acts exactly as a Python float.
+        self.learning_rate = torch.zeros((), dtype=torch.float64)
+        if is_graphed:
+            self.learning_rate = self.learning_rate.to(device, torch.float32)
+        self.optimizer.param_groups[0]["lr"] = self.learning_rate
+        self.entropy_weight = torch.zeros((), device=device)
+        self.update_graphs: dict[tuple[RoundCollector, int], GraphedFunction[Tensor]] = {}
         self.collectors = self._create_collectors(len(self.local_indices))
         self.validation_collectors = self._create_collectors(config.validation_episodes)
         self.episode_counts = [0] * len(self.collectors)
         for scenario_index in range(len(self.collectors)):
             self._reset_env(scenario_index)
+        max_samples = max(collector.uniform_samples.numel() for collector in self.collectors)
+        shape = (config.epochs, max_samples // model.n_policies)
+        self.sample_orders = torch.zeros(shape, dtype=torch.int64, device=device)
 
     def _create_collectors(self, num_envs: int) -> list[RoundCollector]:
         envs = self.config.make_envs(num_envs, self.env_device)
@@ -69,16 +95,69 @@ class IPPOLearner:
         """Collect a batch and learn from it. Return the means of the metrics."""
         config = self.config
         remaining_fraction = 1 - index / config.steps
-        entropy_weight = config.entropy * remaining_fraction
-        self.optimizer.param_groups[0]["lr"] = config.learning_rate * remaining_fraction
-        batch, mean_reward = self.collect_rollouts(index)
+        self.entropy_weight.fill_(config.entropy * remaining_fraction)
+        self.learning_rate.fill_(config.learning_rate * remaining_fraction)
+        rollout = self.collect_rollouts(index)
+        collector, transitions = rollout
+        orders = self._shuffle_samples(index, transitions.actions.numel() // self.model.n_policies)
+        if isinstance(self.model, CustomActorCritic):
+            self._check_custom_actor(self.model, transitions, orders[0])
+
+        key = (collector, len(transitions.actions))  # It determines the views that a graph reads.
+        if key not in self.update_graphs:
+            update = partial(self._update_parameters, rollout, orders)
+            self.update_graphs[key] = GraphedFunction(update, self.graph_device)
+        metrics = self.update_graphs[key]().clone()
+
+        if collector.env.truncated:
+            scenario_index = self.collectors.index(collector)
+            self.episode_counts[scenario_index] += 1
+            self._reset_env(scenario_index)
+        return dict(zip(METRIC_NAMES, metrics, strict=True))
+
+    def collect_rollouts(self, index: int) -> Rollout:
+        """Play config.rounds rounds of step index's scenario, or up to the truncation."""
+        collector = self.collectors[index % len(self.collectors)]
+        if self.env_device is None:  # Each env has a random stream of its own.
+            shape = (self.n_rounds, collector.env.config.n_clients)
+            seed = self.config.seed
+            rngs = [make_rng(Stream.DECISIONS, seed, index, env) for env in self.local_indices]
+            samples = np.stack([rng.random(shape, np.float32) for rng in rngs], axis=1)
+            collector.uniform_samples.copy_(torch.from_numpy(samples))
+        else:
+            collector.uniform_samples.uniform_()
+        return Rollout(collector, collector.collect_rounds())
+
+    def _shuffle_samples(self, index: int, n_samples: int) -> Tensor:
+        """Return an (epochs, n_samples) view of sample_orders, with a new permutation per row."""
+        orders = self.sample_orders[:, :n_samples]
+        rng = make_rng(Stream.DECISIONS, self.config.seed, index)
+        for order in orders:
+            if self.env_device is None:
+                order.copy_(torch.from_numpy(rng.permutation(n_samples)))
+            else:
+                order.copy_(torch.randperm(n_samples, device=self.device))
+        return orders
+
+    def _check_custom_actor(
+        self, model: CustomActorCritic, transitions: Transitions, order: Tensor
+    ) -> None:
+        """Check for NaNs, and for state on the first minibatch of order (n_samples,)."""
+        if transitions.log_probs.isnan().any():
+            raise make_nan_error(model.actor)
+        sample_indices = order.chunk(self.config.minibatches)[0][:CHECKED_SAMPLES]
+        model.check_actor_is_stateless(
+            self._group_rounds(transitions.inputs)[:, sample_indices],
+            self._group_rounds(transitions.actions)[:, sample_indices],
+            self._group_rounds(transitions.log_probs)[:, sample_indices],
+        )
+
+    def _update_parameters(self, rollout: Rollout, orders: Tensor) -> Tensor:
+        """Update on each minibatch of orders (epochs, n_samples). Return METRIC_NAMES' means."""
         metrics = []
-        for update_index, minibatch in enumerate(self._iterate_minibatches(batch, index)):
-            if update_index == 0 and isinstance(self.model, CustomActorCritic):
-                sample = RolloutBatch._make(field[:, :CHECKED_SAMPLES] for field in minibatch)
-                self.model.check_actor_is_stateless(sample.inputs, sample.actions, sample.log_probs)
-            with enable_mixed_precision(self.device, config.mixed_precision):
-                loss, loss_metrics = self.compute_loss(minibatch, entropy_weight)
+        for minibatch in self._iterate_minibatches(self.build_batch(rollout), orders):
+            with enable_mixed_precision(self.device, self.config.mixed_precision):
+                loss, loss_metrics = self.compute_loss(minibatch, self.entropy_weight)
             self.model.zero_grad()
             loss.backward()
             distributed.average_gradients(self.model)
@@ -88,28 +167,16 @@ class IPPOLearner:
             self._clip_gradients(self.model.critic)
             self.optimizer.step()
             metrics.append(torch.cat([loss.detach()[None], loss_metrics]))
-        mean_loss, entropy, value_loss, kl = torch.stack(metrics).mean(dim=0)
-        return {
-            "reward": mean_reward,
-            "loss": mean_loss,
-            "entropy": entropy,
-            "value_loss": value_loss,
-            "kl": kl,
-        }
+        transitions = rollout.transitions
+        sample_count = (transitions.clients != NO_CLIENT).float().sum()
+        mean_reward = transitions.rewards.sum() / sample_count.clamp(min=1)
+        return torch.cat([mean_reward[None], torch.stack(metrics).mean(dim=0)])
 
     @torch.no_grad()
-    def collect_rollouts(self, index: int) -> tuple[RolloutBatch, Tensor]:
-        """Play config.rounds rounds, or to the truncation. Also return the mean reward."""
+    def build_batch(self, rollout: Rollout) -> RolloutBatch:
+        """Return rollout's samples with their advantages. Its env must not have been reset."""
         config = self.config
-        scenario_index = index % len(self.collectors)
-        collector = self.collectors[scenario_index]
-        uniform_samples = self._sample_uniforms(index, collector.env.config.n_clients)
-        transitions = collector.collect_rounds(uniform_samples)
-        if isinstance(self.model, CustomActorCritic) and transitions.log_probs.isnan().any():
-            raise make_nan_error(self.model.actor)
-        is_present = (transitions.clients != NO_CLIENT).float()
-        mean_reward = transitions.rewards.sum() / is_present.sum().clamp(min=1)
-
+        collector, transitions = rollout
         inputs = self._group_rounds(transitions.inputs)
         values = self._compute_values(inputs, collector.prepare_inputs())
         rewards = self._apply_peak_penalty(transitions, collector)
@@ -122,21 +189,9 @@ class IPPOLearner:
             log_probs=self._group_rounds(transitions.log_probs),
             advantages=self._group_rounds(advantages),
             returns=self._group_rounds((advantages + values[:-1]) / VALUE_SCALE),
-            weights=self._group_rounds(is_present),
+            weights=self._group_rounds((transitions.clients != NO_CLIENT).float()),
         )
-        if collector.env.truncated:
-            self.episode_counts[scenario_index] += 1
-            self._reset_env(scenario_index)
-        return _standardize_batch(batch), mean_reward
-
-    def _sample_uniforms(self, index: int, n_clients: int) -> Tensor:
-        """Return (n_rounds, num_envs, n_clients). On the host, each env has a stream of its own."""
-        if self.env_device is not None:
-            return torch.rand(self.n_rounds, len(self.local_indices), n_clients, device=self.device)
-        seed = self.config.seed
-        rngs = [make_rng(Stream.DECISIONS, seed, index, env) for env in self.local_indices]
-        samples = [rng.random((self.n_rounds, n_clients), np.float32) for rng in rngs]
-        return torch.from_numpy(np.stack(samples, axis=1)).to(self.device)
+        return _standardize_batch(batch)
 
     def _group_rounds(self, values: Tensor) -> Tensor:
         """Reshape (n_rounds, num_envs, n_clients, ...) to (n_policies, n_samples, ...)."""
@@ -164,27 +219,23 @@ class IPPOLearner:
         penalties = self.config.peak_penalty * penalized_channels[..., None]
         return transitions.rewards - penalties * (transitions.actions != IDLE)
 
-    def _iterate_minibatches(self, batch: RolloutBatch, index: int) -> Iterator[RolloutBatch]:
-        """Yield the shuffled minibatches of every epoch of step index."""
-        config = self.config
-        rng = make_rng(Stream.DECISIONS, config.seed, index)
+    def _iterate_minibatches(self, batch: RolloutBatch, orders: Tensor) -> Iterator[RolloutBatch]:
+        """Yield the minibatches of each epoch, in its row of orders (epochs, n_samples)."""
         n_policies, n_samples = batch.actions.shape
         # Selecting from the flattened axes is faster than indexing both.
         flat_fields = [field.flatten(0, 1) for field in batch]
         first_rows = torch.arange(n_policies, device=self.device)[:, None] * n_samples
-        for _ in range(config.epochs):
-            if self.env_device is None:
-                order = torch.from_numpy(rng.permutation(n_samples)).to(self.device)
-            else:
-                order = torch.randperm(n_samples, device=self.device)
-            for sample_indices in order.chunk(config.minibatches):
+        for order in orders:
+            for sample_indices in order.chunk(self.config.minibatches):
                 rows = first_rows + sample_indices
                 yield RolloutBatch._make(
                     field.index_select(0, rows.ravel()).unflatten(0, rows.shape)
                     for field in flat_fields
                 )
 
-    def compute_loss(self, batch: RolloutBatch, entropy_weight: float) -> tuple[Tensor, Tensor]:
+    def compute_loss(
+        self, batch: RolloutBatch, entropy_weight: float | Tensor
+    ) -> tuple[Tensor, Tensor]:
         """Return the sum of the policies' mean losses, and the mean entropy, value loss and KL."""
         config = self.config
         log_probs, entropy, station_biases = self.model.evaluate_actions(
@@ -223,9 +274,9 @@ class IPPOLearner:
             env = collector.env
             env.reset(derive_episode_seed(Stream.VALIDATION, 0))
             while not env.truncated:
-                round_count = min(self.n_rounds, collector.get_remaining_rounds())
-                samples = rng.random((round_count, env.num_envs, env.config.n_clients), np.float32)
-                collector.collect_rounds(torch.from_numpy(samples).to(self.device))
+                samples = collector.uniform_samples[: collector.get_next_round_count()]
+                samples.copy_(torch.from_numpy(rng.random(samples.shape, np.float32)))
+                collector.collect_rounds()
             episodes += env.metrics(first_round=env.simulator.last_round // 2)
         return {
             "reward": float(np.nanmean([episode.mean_reward for episode in episodes])),

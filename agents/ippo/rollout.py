@@ -1,5 +1,6 @@
 """Steps a batched station env with an ActorCritic, on the CPU or a GPU."""
 
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -44,22 +45,22 @@ class RoundCollector:
             rewards=torch.zeros(shape, device=device),
             departed=torch.zeros(shape, dtype=torch.bool, device=device),
         )
-        self.uniform_samples = torch.zeros(shape[1:], device=device)
-        self.play_round = GraphedFunction(self.step_round, env.device)
+        self.uniform_samples = torch.zeros(shape, device=device)  # They select the actions.
+        self.rollout_graphs: dict[int, GraphedFunction[None]] = {}  # by the number of rounds
 
     def prepare_inputs(self) -> Tensor:
         """Return the (num_envs, n_clients, size) inputs of the current round."""
         return self.model.prepare_inputs(self.state.observations, self.state.masks).to(self.device)
 
-    def step_round(self) -> Transitions:
-        """Play one round with uniform_samples."""
+    def _play_round(self, uniform_samples: Tensor) -> Transitions:
+        """Play one round with uniform_samples (num_envs, n_clients)."""
         model = self.model
         state = self.state
         n_clients = self.env.config.n_clients
         inputs = self.prepare_inputs()
         clients = state.clients.clone()
         actions, log_probs = model.sample_actions(
-            model.group_by_policy(inputs), model.group_by_policy(self.uniform_samples)
+            model.group_by_policy(inputs), model.group_by_policy(uniform_samples)
         )
         actions = model.group_by_client(actions, n_clients)
         state.actions.copy_(actions)
@@ -73,25 +74,33 @@ class RoundCollector:
             departed=state.departed,
         )
 
-    def get_remaining_rounds(self) -> int:
-        """Return the number of rounds until all episodes have ended."""
-        return self.env.simulator.last_round - self.env.simulator.round_index
+    def _play_rounds(self, round_count: int) -> None:
+        for index in range(round_count):
+            transitions = self._play_round(self.uniform_samples[index])
+            for buffer, values in zip(self.buffers, transitions, strict=True):
+                buffer[index] = values
+
+    def get_next_round_count(self) -> int:
+        """Return n_rounds, or the number of rounds until all episodes have ended if it is less."""
+        simulator = self.env.simulator
+        return min(len(self.uniform_samples), simulator.last_round - simulator.round_index)
 
     @torch.no_grad()
-    def collect_rounds(self, uniform_samples: Tensor) -> Transitions:
-        """Play a round per row of uniform_samples (n_rounds, num_envs, n_clients), at most."""
-        round_count = min(len(uniform_samples), self.get_remaining_rounds())
-        for index in range(round_count):
-            self.uniform_samples.copy_(uniform_samples[index])
-            for buffer, values in zip(self.buffers, self.play_round(), strict=True):
-                buffer[index] = values
+    def collect_rounds(self) -> Transitions:
+        """Play get_next_round_count() rounds with uniform_samples. Return views of the buffers."""
+        round_count = self.get_next_round_count()
+        if round_count not in self.rollout_graphs:
+            play_rounds = partial(self._play_rounds, round_count)
+            self.rollout_graphs[round_count] = GraphedFunction(play_rounds, self.env.device)
+        self.rollout_graphs[round_count]()
         self.env.simulator.round_index += round_count
         return Transitions._make(buffer[:round_count] for buffer in self.buffers)
 
     def compute_excess_channels(self, round_count: int) -> Tensor:
         """Return the (round_count, num_envs) channels above the bound in the latest rounds."""
-        end = self.env.simulator.round_index
-        rounds = slice(end - round_count, end)
-        bounds = (self.state.log_load[:, rounds] * (1 - TOLERANCE)).ceil()
-        excess = self.state.log_channels[:, rounds] - bounds
+        state = self.state
+        end = state.round_index.max()  # A CUDA graph would keep the host's index as a constant.
+        rounds = end + torch.arange(-round_count, 0, device=end.device)
+        bounds = (state.log_load.index_select(1, rounds) * (1 - TOLERANCE)).ceil()
+        excess = state.log_channels.index_select(1, rounds) - bounds
         return excess.T.to(self.device, torch.float32)

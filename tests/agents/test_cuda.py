@@ -15,8 +15,9 @@ from agents.mlp import MLPPolicy
 from agents.shipped import LAST_CHECKPOINT_FILENAME
 from agents.training import train
 from agents.training.checkpoints import Checkpoint
+from agents.training.devices import GraphedFunction
 from eua_gym import Scenario
-from tests.agents.training_cases import CONFIGS, EUA, call_after_step, compute_gradient
+from tests.agents.training_cases import CONFIGS, EUA, call_after_step, compute_gradient, run_steps
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 CPU, GPU = torch.device("cpu"), torch.device("cuda", 0)
@@ -71,14 +72,25 @@ def test_rollout_is_a_cuda_graph_if_the_module_allows(policy, is_captured):
     assert learner.apply_gradients.graph is not None and learner.validate()["reward"] != before
 
 
-@pytest.mark.parametrize("name", ["dsam", "paper", "ippo"])
+@pytest.mark.parametrize("name", ["dsam", "paper"])
 def test_step_is_a_cuda_graph(name):
     learner = CONFIGS[name].resolve_defaults(GPU).build_learner(GPU)
     for index in range(3):
         learner.step(index)
-    assert (
-        learner.collectors[0].play_round if name == "ippo" else learner.run_step
-    ).graph is not None
+    assert learner.run_step.graph is not None
+
+
+@pytest.mark.parametrize("name", ["ippo", "per-client"])
+def test_ippo_graphs_match_eager_steps(name, monkeypatch):
+    config = replace(CONFIGS[name], steps=18, mixed_precision=False)
+    learner, actual = run_steps(config, GPU)
+    graphs = list(learner.update_graphs.values())
+    for collector in learner.collectors:
+        graphs += collector.rollout_graphs.values()
+    assert all(graphed.graph is not None for graphed in graphs)
+    monkeypatch.setattr(GraphedFunction, "__call__", lambda graphed: graphed.function())
+    _, expected = run_steps(config, GPU)
+    torch.testing.assert_close(actual, expected, rtol=1e-3, atol=1e-4)
 
 
 def test_training_preserves_the_callers_cuda_generator(tmp_path):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from agents.ippo.config import IPPOTraining
 from agents.training.devices import GraphedFunction
 from benchmarks.host_timer import META, simulate_gpu
 from edgegym.backends import TorchBackend
@@ -41,3 +42,13 @@ def test_timer_rejects_an_upload_in_a_graph():
     graphed = GraphedFunction(lambda: torch.ones(3).to(META), META)
     with simulate_gpu() as timer, pytest.raises(RuntimeError, match="cannot capture"):
         timer.measure_calls(graphed)
+
+
+def test_ippo_step_replays_two_graphs_and_uploads_nothing():
+    config = IPPOTraining(num_envs=2, rounds=4, minibatches=2, peak_penalty=1, device_step=True)
+    with simulate_gpu() as timer:
+        learner = config.resolve_defaults(META).build_learner(META)
+        counts = timer.measure_calls(lambda: learner.step(0), repeats=1).counts
+    assert counts["graph replays"] == 2
+    assert counts["operations"] <= 6
+    assert not counts.keys() & {"uploads", "direct launches"}

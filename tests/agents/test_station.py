@@ -113,7 +113,7 @@ def test_truncation_bootstraps_from_the_last_observation():
     config = IPPOTraining(**options, discount=0.5, mixed_precision=False)
     learner = config.resolve_defaults(CPU).build_learner(CPU)
     clone = config.resolve_defaults(CPU).build_learner(CPU)
-    samples, _ = learner.collect_rollouts(0)
+    samples = learner.build_batch(learner.collect_rollouts(0))
     step = clone.collectors[0].env.step(samples.actions.numpy())
     future = learner.model.compute_values(clone.collectors[0].prepare_inputs()).detach()
     torch.testing.assert_close(
@@ -131,7 +131,7 @@ def test_empty_slots_clipping_and_independence():
         scenario="batched", n_clients=9, rounds=2, model=ActorCriticConfig(shared=False)
     )
     learner = config.resolve_defaults(CPU).build_learner(CPU)
-    samples, _ = learner.collect_rollouts(0)
+    samples = learner.build_batch(learner.collect_rollouts(0))
     # Only the first batch, of three clients, has arrived.
     has_gradient = compute_actor_gradient(learner, samples).norm(dim=1) > 0
     assert has_gradient.tolist() == [True] * 3 + [False] * 6
@@ -175,7 +175,7 @@ def test_penalty_acts_on_a_saturated_station_bias(penalty, expected_gradient):
     output_biases = learner.model.actor.biases[-1]
     with torch.no_grad():
         output_biases[0, LAST_STATION_BIAS] = 1000
-    loss, _ = learner.compute_loss(learner.collect_rollouts(0)[0], 0)
+    loss, _ = learner.compute_loss(learner.build_batch(learner.collect_rollouts(0)), 0)
     (gradient,) = torch.autograd.grad(loss, output_biases)
     assert gradient[0, LAST_STATION_BIAS].item() == pytest.approx(expected_gradient, abs=0.01)
 

@@ -11,6 +11,7 @@ from agents.mlp.config import PolicyTraining
 from agents.online.config import OnlineTraining
 from agents.reinforce.fused_learner import FusedLearner
 from agents.reinforce.module_learner import ModuleLearner
+from agents.training.devices import seed_torch
 from agents.training.distributed import average_gradients
 
 SHORT = {"steps": 6, "validate_every": 2, "progress": False, "device": "cpu"}
@@ -46,10 +47,18 @@ def compute_gradient(config, device):
     torch.manual_seed(0)
     learner = config.resolve_defaults(device).build_learner(device)
     if isinstance(learner, IPPOLearner):
-        learner.compute_loss(learner.collect_rollouts(0)[0], 0.01)[0].backward()
+        learner.compute_loss(learner.build_batch(learner.collect_rollouts(0)), 0.01)[0].backward()
     elif isinstance(learner, ModuleLearner):
         decisions = learner.collect_decisions(0)
         learner.compute_gradients(decisions, torch.arange(len(decisions["actions"]), device=device))
     else:
         learner.compute_gradients(0)
     return torch.cat([gradient.ravel() for gradient in average_gradients(learner.model)]).cpu()
+
+
+def run_steps(config, device):
+    """Return the trained learner, and its weights followed by the metrics of every step."""
+    seed_torch(device, 0)
+    learner = config.resolve_defaults(device).build_learner(device)
+    metrics = [learner.step(index) for index in range(config.steps)]
+    return learner, [learner.model.state_dict(), *metrics]

@@ -223,7 +223,7 @@ def test_training_steps_run_on_the_meta_device():
         .resolve_defaults(meta)
         .build_learner(meta)
     )
-    loss, _ = learner.compute_loss(learner.collect_rollouts(0)[0], 0.1)
+    loss, _ = learner.compute_loss(learner.build_batch(learner.collect_rollouts(0)), 0.1)
     assert loss.is_meta
 
 
