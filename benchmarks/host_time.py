@@ -24,11 +24,12 @@ from benchmarks.host_timer import META, print_host_time, simulate_gpu
 from station_gym import StationVectorEnv
 
 STATION_ENVS = 1024
+STATION_POOL_SIZE = 4096
 
 
-def _time_station_env(label: str) -> None:
+def _time_station_env(label: str, problem_pool: int | None = None) -> None:
     with simulate_gpu() as timer:
-        env = StationVectorEnv(STATION_ENVS, device=META)
+        env = StationVectorEnv(STATION_ENVS, device=META, problem_pool=problem_pool)
         actions = torch.zeros_like(env.reset(0).clients)
 
         def step_env() -> None:
@@ -43,6 +44,7 @@ def _time_station_env(label: str) -> None:
 def time_station_env() -> None:
     """StationVectorEnv.step with 1,024 × 100 clients, resets included"""
     _time_station_env("new traces at each reset")
+    _time_station_env("a pool of 4,096 traces", STATION_POOL_SIZE)
 
 
 def _time_ippo(label: str, config: IPPOTraining) -> None:
@@ -61,6 +63,8 @@ def _time_ippo(label: str, config: IPPOTraining) -> None:
 def time_ippo() -> None:
     """IPPO's step with --device-step: 32 rounds of 1,024 × 100 clients, resets included"""
     _time_ippo("new traces at each reset", IPPOTraining(device_step=True))
+    pooled_config = IPPOTraining(device_step=True, problem_pool=STATION_POOL_SIZE)
+    _time_ippo("a pool of 4,096 traces", pooled_config)
 
 
 if __name__ == "__main__":

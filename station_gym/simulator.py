@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edgegym.backends import Backend, Device, create_backend
-from edgegym.structs import Array, allocate_struct
+from edgegym.structs import Array, allocate_struct, get_array_layouts
 from edgegym.validation import check_count
 from station_gym.config import MAX_PAIRS, Config
 from station_gym.kernels import step_envs
@@ -23,6 +23,10 @@ from station_gym.traces import Trace, sample_trace
 
 MAX_RECORDS = 20_000_000  # rounds plus clients, over all envs
 SLOT_STATE_SIZE = 7  # a slot's columns in the global state
+# The fields of StationData that have a row per trace.
+TRACE_FIELDS = tuple(
+    name for name, layout in get_array_layouts(StationData).items() if layout.axes[0] == "envs"
+)
 
 
 class TimeStep(NamedTuple):
@@ -62,7 +66,7 @@ class StationSimulator:
 
         laxities = config.get_laxity_choices().astype(np.int64)
         periods = np.unique(laxities.clip(max=config.forecast_rounds))
-        sizes = {
+        self._sizes = {
             "envs": num_envs,
             "slots": config.n_clients,
             "stations": config.n_stations,
@@ -77,37 +81,44 @@ class StationSimulator:
             "periods": len(periods),
             "phases": int(periods.sum()),
         }
-        self._host_data = allocate_struct(StationData, sizes, Backend())
-        self._host_data.capacities[:] = config.get_capacities()
-        self._host_data.area[:] = config.get_area()
-        self._host_data.periods[:] = periods
-        self._host_data.profile_offsets[periods] = periods.cumsum() - periods
-        if device is None:
-            self.data = self._host_data
-        else:
-            self.data = allocate_struct(StationData, sizes, self.backend)
-        self.state = allocate_struct(StationState, sizes, self.backend)
+        self.data = self.allocate_data(num_envs, self.backend)
+        from_numpy = self.backend.from_numpy
+        self.data.capacities[:] = from_numpy(config.get_capacities())
+        self.data.area[:] = from_numpy(np.array(config.get_area()))
+        self.data.periods[:] = from_numpy(periods)
+        self.data.profile_offsets[from_numpy(periods)] = from_numpy(periods.cumsum() - periods)
+        self.state = allocate_struct(StationState, self._sizes, self.backend)
+        self._slot_indices = from_numpy(np.arange(config.n_clients))
         self._bound_kernel: Callable[[], object] | None = None
+
+    def allocate_data(self, trace_count: int, backend: Backend) -> StationData:
+        return allocate_struct(StationData, self._sizes | {"envs": trace_count}, backend)
 
     def reset(self, rngs: Sequence[np.random.Generator]) -> None:
         """Start a new episode in every env, from its random generator."""
-        self.traces = [sample_trace(self.config, rng) for rng in rngs]
-        for env, trace in enumerate(self.traces):
-            _write_trace(self._host_data, env, trace)
-        if self.data is not self._host_data:
-            for array, host_array in zip(self.data, self._host_data, strict=True):
-                array[:] = self.backend.from_numpy(host_array)
+        traces = [sample_trace(self.config, rng) for rng in rngs]
+        if self.backend.device is None:
+            write_traces(self.data, traces)
+        else:
+            host_data = self.allocate_data(self.num_envs, Backend())
+            write_traces(host_data, traces)
+            for name in TRACE_FIELDS:
+                getattr(self.data, name)[:] = self.backend.from_numpy(getattr(host_data, name))
+        self.start_episodes(traces)
 
+    def start_episodes(self, traces: list[Trace]) -> None:
+        """Start a new episode in every env. data must already hold traces, one per env."""
+        self.traces = traces
         state = self.state
         for totals in get_round_log(state):
             totals[:] = 0
         state.rewards[:] = 0
         state.round_index[:] = -1
         state.clients[:] = NO_CLIENT
-        state.next_clients[:] = self.backend.from_numpy(np.arange(self.config.n_clients))
+        state.next_clients[:] = self._slot_indices
         state.next_changes[:] = 0
         self.round_index = -1
-        self.last_round = int(self._host_data.last_rounds.max())
+        self.last_round = int(max(trace.last_round for trace in traces))
         self.step()
 
     def launch_step(self) -> None:
@@ -165,7 +176,7 @@ class StationSimulator:
             to_numpy(state.last_stations),
         ]
         slots = np.stack(slot_columns, axis=-1) * is_present[..., None]
-        parts = (slots, self._host_data.stations, to_numpy(state.round_index))
+        parts = (slots, to_numpy(self.data.stations), to_numpy(state.round_index))
         return np.hstack([part.reshape(self.num_envs, -1) for part in parts]).astype(np.float32)
 
     def __getstate__(self) -> dict[str, object]:
@@ -190,6 +201,12 @@ def _create_settings(config: Config) -> StationSettings:
         is_congestion_priced=int(config.reward == "congestion"),
         can_share_channels=int(can_share_channels),
     )
+
+
+def write_traces(data: StationData, traces: Sequence[Trace]) -> None:
+    """Write each trace to its row of data, which has NumPy arrays."""
+    for env, trace in enumerate(traces):
+        _write_trace(data, env, trace)
 
 
 def _write_trace(data: StationData, env: int, trace: Trace) -> None:

@@ -9,10 +9,11 @@ from gymnasium.utils import seeding
 from edgegym.backends import Device
 from edgegym.rendering import Viewer
 from edgegym.structs import Array
-from edgegym.validation import check_choice, check_count
+from edgegym.validation import check_choice, check_count, reject_options
 from station_gym.config import Config
 from station_gym.metrics import Metrics, compute_metrics
 from station_gym.observation import create_observation_space
+from station_gym.pool import TracePool
 from station_gym.simulator import StationSimulator, TimeStep
 
 FIGURE_SIZE = (11, 4.8)  # inches
@@ -27,6 +28,10 @@ class StationVectorEnv:
         num_envs: The number of envs.
         device: None for NumPy arrays. With "cuda" or "cpu", the envs run on that torch device, and
             take and return tensors. An action outside the space then counts as idling.
+        problem_pool: The number of problems, each an episode's stations and clients, to sample
+            once. Each reset then picks among them at random, on the device, so the rule on seeds
+            above does not hold. The default is a new problem for each episode, sampled on the host.
+        pool_seed: Seeds the pool's problems. The default is 0. The seed of reset selects the picks.
         render_mode: None or "rgb_array".
         options: The options of parallel_env, except fixed_agents.
     """
@@ -38,6 +43,8 @@ class StationVectorEnv:
         num_envs: int = 1,
         *,
         device: Device | None = None,
+        problem_pool: int | None = None,
+        pool_seed: int | None = None,
         render_mode: str | None = None,
         **options: Any,
     ) -> None:
@@ -51,6 +58,15 @@ class StationVectorEnv:
         self.single_action_space = spaces.Discrete(self.config.n_stations + 1)
         self._rngs: list[np.random.Generator] = []
         self._viewers: dict[int, Viewer] = {}
+        self._pool: TracePool | None = None
+        self._pick_seed: int | None = None
+        self._pick_count = 0  # The resets since _pick_seed was set.
+        if problem_pool is None:
+            reject_options("without a problem_pool", pool_seed=pool_seed)
+        else:
+            self._pool = TracePool(
+                self.simulator, problem_pool, 0 if pool_seed is None else pool_seed
+            )
 
     @property
     def truncated(self) -> bool:
@@ -64,11 +80,34 @@ class StationVectorEnv:
         Args:
             seed: Env i is seeded with seed + i. With None, each env continues its random stream.
         """
+        if self._pool is None:
+            self._start_sampled_episodes(seed)
+        else:
+            self._start_pooled_episodes(self._pool, seed)
+        return self.simulator.copy_time_step()
+
+    def _start_sampled_episodes(self, seed: int | None) -> None:
         if seed is not None or not self._rngs:
             seeds = [None if seed is None else seed + index for index in range(self.num_envs)]
             self._rngs = [seeding.np_random(env_seed)[0] for env_seed in seeds]
         self.simulator.reset(self._rngs)
-        return self.simulator.copy_time_step()
+
+    def _start_pooled_episodes(self, pool: TracePool, seed: int | None) -> None:
+        if seed is not None or self._pick_seed is None:
+            self._pick_seed = seeding.np_random(seed)[1]
+            self._pick_count = 0
+        pool.start_episodes(self._pick_seed, self._pick_count)
+        self._pick_count += 1
+
+    def refresh_pool(self, count: int | None = None) -> None:
+        """Replace problems of the pool with new samples. A running episode keeps its problem.
+
+        Args:
+            count: The number to replace, oldest first. The default is all.
+        """
+        if self._pool is None:
+            raise ValueError("refresh_pool requires an env that was made with problem_pool=")
+        self._pool.refresh_traces(self._pool.size if count is None else count)
 
     def step(self, actions: Array) -> TimeStep:
         """Play one round in every env.

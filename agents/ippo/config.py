@@ -12,6 +12,7 @@ from agents.ippo.inputs import FEATURE_VERSION
 from agents.ippo.learner import IPPOLearner
 from agents.ippo.model import ActorCritic, ActorCriticConfig, ActorFactory, CustomActorCritic
 from agents.ippo.ppo_config import PPOConfig
+from agents.seeds import Stream, derive_episode_seed
 from agents.training.checkpoints import Checkpoint
 from agents.training.config import Hidden
 from agents.training.devices import fork_rng, select_env_device
@@ -77,11 +78,16 @@ class IPPOTraining(PPOConfig):
             raise ValueError(f"{text} requires a client count and a shared policy")
         return {"scenario": scenario, "n_clients": int(client_count)}
 
-    def make_envs(self, num_envs: int, device: torch.device | None) -> list[StationVectorEnv]:
-        return [
-            StationVectorEnv(num_envs, device=device, **options)
-            for options in self.list_env_options()
-        ]
+    def make_envs(
+        self, num_envs: int, device: torch.device | None, problem_pool: int | None = None
+    ) -> list[StationVectorEnv]:
+        envs = []
+        for index, options in enumerate(self.list_env_options()):
+            if problem_pool is not None:
+                options["problem_pool"] = problem_pool
+                options["pool_seed"] = derive_episode_seed(Stream.TRAINING, self.seed, index)
+            envs.append(StationVectorEnv(num_envs, device=device, **options))
+        return envs
 
     def resolve_defaults(self, device: torch.device) -> Self:
         defaults = {"feature_version": FEATURE_VERSION, "num_envs": 8, "rounds": 128}

@@ -73,7 +73,7 @@ class IPPOLearner:
         self.optimizer.param_groups[0]["lr"] = self.learning_rate
         self.entropy_weight = torch.zeros((), device=device)
         self.update_graphs: dict[tuple[RoundCollector, int], GraphedFunction[Tensor]] = {}
-        self.collectors = self._create_collectors(len(self.local_indices))
+        self.collectors = self._create_collectors(len(self.local_indices), config.problem_pool)
         self.validation_collectors = self._create_collectors(config.validation_episodes)
         self.episode_counts = [0] * len(self.collectors)
         for scenario_index in range(len(self.collectors)):
@@ -82,8 +82,10 @@ class IPPOLearner:
         shape = (config.epochs, max_samples // model.n_policies)
         self.sample_orders = torch.zeros(shape, dtype=torch.int64, device=device)
 
-    def _create_collectors(self, num_envs: int) -> list[RoundCollector]:
-        envs = self.config.make_envs(num_envs, self.env_device)
+    def _create_collectors(
+        self, num_envs: int, problem_pool: int | None = None
+    ) -> list[RoundCollector]:
+        envs = self.config.make_envs(num_envs, self.env_device, problem_pool)
         return [RoundCollector(env, self.model, self.n_rounds, self.device) for env in envs]
 
     def _reset_env(self, scenario_index: int) -> None:

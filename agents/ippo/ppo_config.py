@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 
 from agents.training.config import RunConfig
+from edgegym.pools import MAX_POOL_SIZE
 from edgegym.validation import check_count, check_number, check_positive
 from station_gym import StationVectorEnv
 
@@ -21,6 +22,8 @@ class PPOConfig(RunConfig):
     """Envs per scenario, over all processes. The default is 8, or up to 1,024 on a GPU."""
     rounds: int | None = None
     """Rounds collected per step. The default is 128, or 32 with envs on a GPU."""
+    problem_pool: int | None = None
+    """Sample this many episodes' stations and clients once per scenario, and pick from them."""
     epochs: int = 1
     """Passes over each step's samples."""
     minibatches: int = 16
@@ -49,6 +52,8 @@ class PPOConfig(RunConfig):
         for name in ("num_envs", "rounds", "epochs", "minibatches", "validation_episodes"):
             if getattr(self, name) is not None:
                 check_count(name, getattr(self, name))
+        if self.problem_pool is not None:
+            check_count("problem_pool", self.problem_pool, 1, MAX_POOL_SIZE)
         for name in ("discount", "gae_lambda", "entropy"):
             check_number(name, getattr(self, name), 0, 1)
         check_number("peak_penalty", self.peak_penalty)
@@ -56,6 +61,8 @@ class PPOConfig(RunConfig):
         check_positive("clip", self.clip, 1)
         check_positive("value_weight", self.value_weight)
 
-    def make_envs(self, num_envs: int, device: torch.device | None) -> list[StationVectorEnv]:
+    def make_envs(
+        self, num_envs: int, device: torch.device | None, problem_pool: int | None = None
+    ) -> list[StationVectorEnv]:
         """Return a vector env for each scenario."""
         raise NotImplementedError

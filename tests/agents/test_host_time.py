@@ -8,6 +8,7 @@ from agents.ippo.config import IPPOTraining
 from agents.training.devices import GraphedFunction
 from benchmarks.host_timer import META, simulate_gpu
 from edgegym.backends import TorchBackend
+from station_gym import StationVectorEnv
 from station_gym.kernels import step_envs
 
 
@@ -52,3 +53,10 @@ def test_ippo_step_replays_two_graphs_and_uploads_nothing():
     assert counts["graph replays"] == 2
     assert counts["operations"] <= 6
     assert not counts.keys() & {"uploads", "direct launches"}
+
+
+def test_pooled_station_reset_uploads_nothing():
+    with simulate_gpu() as timer:
+        env = StationVectorEnv(2, device=META, problem_pool=3)
+        counts = timer.measure_calls(env.reset, repeats=1).counts
+    assert "uploads" not in counts

@@ -26,6 +26,7 @@ CONFIGS = {
     "pooled": PolicyTraining(**MODULE, problem_pool=5),
     "online": OnlineTraining(**MODULE, env="EUA-Mobile-v0", env_options={"n_slots": 12}),
     "ippo": IPPOTraining(**STATION, scenario="mobile+uniform:7", peak_penalty=1),
+    "pooled-ippo": IPPOTraining(**STATION, problem_pool=5),
     "per-client": IPPOTraining(**STATION, model=ActorCriticConfig(shared=False)),
 }
 

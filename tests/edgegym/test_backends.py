@@ -23,6 +23,7 @@ from eua_gym.protocols import RolloutConfig
 from eua_gym.static.dense_credit import write_coverage, write_linear_rewards
 from station_gym import StationVectorEnv
 from station_gym.kernels import step_envs
+from station_gym.pool import pick_rows
 
 REQUIRES_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 DEVICES = ["cpu", pytest.param("cuda", marks=REQUIRES_CUDA)]
@@ -122,7 +123,12 @@ def test_pooled_env_never_waits_for_the_host_at_a_reset(device, mode):
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(
-    "options", [{"departure_rate": 0.05}, {"scenario": "uniform", "bandwidths": (0.2, 0.6)}]
+    "options",
+    [
+        {"departure_rate": 0.05},
+        {"scenario": "uniform", "bandwidths": (0.2, 0.6)},
+        {"departure_rate": 0.05, "problem_pool": 9},
+    ],
 )
 def test_station_device_env_matches_numpy_env(device, options):
     on_device, on_host = (
@@ -156,6 +162,19 @@ def test_steps_never_wait_for_the_host_within_an_episode(device):
     finally:
         torch.cuda.set_sync_debug_mode("default") if device == "cuda" else None
     assert observation["candidates"].device.type == step.observations.device.type == device
+
+
+@REQUIRES_CUDA
+def test_pooled_station_reset_never_synchronizes():
+    env = StationVectorEnv(2, device="cuda", problem_pool=3)
+    env.reset(0)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        env.reset()
+        env.reset(2**61)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert env.simulator.data.keys.tolist() == [trace.key for trace in env.simulator.traces]
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -255,6 +274,7 @@ def get_kernel_and_arguments(name):
             sample_actions,
             (floats, floats.astype(np.int8), integers, integers, integers, floats[0]),
         ),
+        "station-pool": (pick_rows, (2**61, 0, 9, integers)),
         "inputs": (compute_inputs, (floats, floats.astype(np.int8), 2, floats)),
         "distribution": (evaluate_distribution, (floats, floats, floats[0], integers, floats)),
     }[name]
@@ -268,7 +288,7 @@ def get_kernel_and_arguments(name):
             for env_id in ("EUA-v0", "EUA-Mobile-v0")
             for kind in ("servers", "candidates")
         ),
-        *("station", "sampler", "inputs", "distribution"),
+        *("station", "station-pool", "sampler", "inputs", "distribution"),
         *("pool", "linear_rewards", "coverage"),
     ],
 )
