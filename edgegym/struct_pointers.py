@@ -36,6 +36,7 @@ class _Field(NamedTuple):
     type: types.Type
     offset: int  # In words. An array has its data address there, and then its shape.
     shape: tuple[int | None, ...]  # None for a length that is loaded from the table.
+    length_offsets: tuple[int, ...]  # The word from which each such length is loaded.
 
 
 class StructPointerType(types.Type):
@@ -58,19 +59,25 @@ class StructPointer(int):
         layouts = get_array_layouts(type(struct))
         words: list[int] = []
         fields = []
+        # Arrays load a common axis from one word, so that LLVM computes a common index only once.
+        offsets_by_axis: dict[tuple[str, int], int] = {}
         referenced: list[object] = [struct]
         for name, value in zip(struct._fields, struct, strict=True):
             shape: tuple[int | None, ...] = ()
+            length_offsets: list[int] = []
             offset = len(words)
             if isinstance(value, np.ndarray):
                 if not value.flags.c_contiguous:
                     raise ValueError(f"{type(struct).__name__}.{name} must be C-contiguous")
-                axes = layouts[name].axes if name in layouts else ("any",) * value.ndim
+                axes = layouts[name].axes if name in layouts else _name_axes(name, value.ndim)
                 shape = tuple(
                     length if is_constant_axis(axis) else None
                     for axis, length in zip(axes, value.shape, strict=True)
                 )
-                words += [value.ctypes.data, *value.shape]
+                words.append(value.ctypes.data)
+                for axis, length in zip(axes, value.shape, strict=True):
+                    length_offsets.append(offsets_by_axis.setdefault((axis, length), len(words)))
+                    words.append(length)
             elif isinstance(value, Struct):
                 value = StructPointer(value)
                 referenced.append(value)
@@ -81,7 +88,7 @@ class StructPointer(int):
                 words.append(value)
             else:
                 raise TypeError(f"{type(struct).__name__}.{name} cannot be {value!r}")
-            fields.append(_Field(name, numba.typeof(value), offset, shape))
+            fields.append(_Field(name, numba.typeof(value), offset, shape, tuple(length_offsets)))
         table = np.array(words, np.int64)
         pointer = super().__new__(cls, table.ctypes.data)
         pointer.numba_type = StructPointerType(type(struct).__name__, tuple(fields))
@@ -90,6 +97,11 @@ class StructPointer(int):
 
     def __reduce__(self) -> tuple[type[StructPointer], tuple[object]]:
         return StructPointer, (self._referenced[0],)
+
+
+def _name_axes(field_name: str, axis_count: int) -> tuple[str, ...]:
+    """Return axis names, shared with no other field, for an array without a declared layout."""
+    return tuple(f"axis {index} of {field_name}" for index in range(axis_count))
 
 
 def point_to_struct[S: Struct](struct: S) -> S:
@@ -135,7 +147,7 @@ def _load_array(
     context: BaseContext, builder: ir.IRBuilder, table: ir.Value, field: _Field
 ) -> ir.Value:
     shape = [
-        _load_word(builder, table, field.offset + 1 + axis) if length is None else WORD(length)
+        _load_word(builder, table, field.length_offsets[axis]) if length is None else WORD(length)
         for axis, length in enumerate(field.shape)
     ]
     assert isinstance(field.type, types.Array)

@@ -159,12 +159,14 @@ def observe_client(
         squared_distance = compute_squared_distance(x, y, data.stations[env], index)
         is_legal = bandwidth <= data.capacities[index]
         row[N_FIELDS + index] = math.sqrt(np.float32(squared_distance))
-        row[N_FIELDS + n_stations + index] = last_station == station
+        row[N_FIELDS + n_stations + index] = 0
         mask[station] = is_legal
         squared_distance = squared_distance if is_legal else math.inf
         # This is arithmetic, because a branch would often be mispredicted.
         nearest_station += (station - nearest_station) * (squared_distance < min_squared_distance)
         min_squared_distance = min(min_squared_distance, squared_distance)
+    # A comparison in the loop would compile to a branch, which is mispredicted for most clients.
+    row[N_FIELDS + n_stations + max(last_station - 1, 0)] = min(last_station, 1)
     state.nearest_stations[env, slot] = nearest_station
     state.nearest_energies[env, slot] = compute_energy(settings, min_squared_distance)
 

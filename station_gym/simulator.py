@@ -22,6 +22,7 @@ from station_gym.state import (
 from station_gym.traces import Trace, sample_trace
 
 MAX_RECORDS = 20_000_000  # rounds plus clients, over all envs
+MIN_SPARSE_COPY_BYTES = 2**18  # Below this, a plain copy is faster than indexing.
 SLOT_STATE_SIZE = 7  # a slot's columns in the global state
 # The fields of StationData that have a row per trace.
 TRACE_FIELDS = tuple(
@@ -143,9 +144,19 @@ class StationSimulator:
             clients=copy_array(state.clients),
             rewards=copy_array(state.rewards),
             departed=copy_array(state.departed),
-            last_observations=copy_array(state.last_observations),
+            last_observations=self._copy_departed_rows(state.last_observations),
             last_masks=copy_array(state.last_masks),
         )
+
+    def _copy_departed_rows(self, array: Array) -> Array:
+        """Copy array (num_envs, n_clients, size), which is zero except where a client departed."""
+        if self.backend.device is not None or array.nbytes < MIN_SPARSE_COPY_BYTES:
+            return self.backend.copy_array(array)
+        result = np.zeros(array.shape, array.dtype)
+        rows = self.state.departed.ravel().nonzero()[0]
+        row_size = array.shape[-1]
+        result.reshape(-1, row_size)[rows] = array.reshape(-1, row_size)[rows]
+        return result
 
     def require_reset(self) -> None:
         if self.round_index < 0:

@@ -65,3 +65,11 @@ def test_a_strided_array_is_refused():
     table = make_table((2, 4, 4), False)
     with pytest.raises(ValueError, match=r"Table\.values must be C-contiguous"):
         StructPointer(table._replace(values=table.values[:, ::2]))
+
+
+def test_a_common_axis_is_loaded_from_one_word_if_its_lengths_agree():
+    table = make_table((5, 2, 4), False)
+    fields = StructPointer(table).numba_type.fields
+    assert fields["flags"].length_offsets[0] == fields["values"].length_offsets[0]
+    transform_flagged_rows(StructPointer(table._replace(flags=table.flags[:2])))
+    assert table.values[:3, 0, 0].tolist() == [-3, 8, 16]

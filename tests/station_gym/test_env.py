@@ -18,6 +18,7 @@ from station_gym.kernels import shuffle_order
 from station_gym.metrics import compute_metrics
 from station_gym.observation import get_distances, get_last_station_flags
 from station_gym.rules import pack_first_fit
+from station_gym.simulator import MIN_SPARSE_COPY_BYTES
 from station_gym.state import RoundLog
 from tests.oracles import station as oracle
 
@@ -368,3 +369,15 @@ def test_aec_env_plays_the_parallel_envs_episode():
     while parallel.agents:
         totals.subtract(parallel.step(dict.fromkeys(parallel.agents, 2))[1])
     assert len(totals) > 12 and list(totals.values()) == pytest.approx([0] * len(totals))
+
+
+def test_large_env_returns_the_last_observations_of_its_state():
+    """Large arrays are copied row by row."""
+    env = station_gym.StationVectorEnv(2, n_clients=1000, departure_rate=0.01, max_cycles=5)
+    state = env.simulator.state
+    assert state.last_observations.nbytes >= MIN_SPARSE_COPY_BYTES
+    env.reset(0)
+    for _ in range(4):
+        step = env.step(np.zeros((2, 1000), int))
+        assert step.last_observations.any()
+        np.testing.assert_array_equal(step.last_observations, state.last_observations)
