@@ -15,9 +15,14 @@ device's own work can take far longer.
 """
 
 import itertools
+from dataclasses import replace
+from unittest.mock import patch
 
 import torch
 
+from agents.dsam.device_learner import DeviceLearner
+from agents.dsam.model import DSAM
+from agents.dsam.training import PRESETS
 from agents.ippo.config import IPPOTraining
 from benchmarks.harness import run_sections
 from benchmarks.host_timer import META, print_host_time, simulate_gpu
@@ -67,5 +72,19 @@ def time_ippo() -> None:
     _time_ippo("a pool of 4,096 traces", pooled_config)
 
 
+def time_dsam() -> None:
+    """DSAM's paper preset with --device-step; the nodes are counted without torch.compile"""
+    config = replace(PRESETS["paper"], device_step=True).resolve_defaults(META)
+    with patch.object(DeviceLearner, "_prepare_validation_batches", return_value=[]):
+        learner = DeviceLearner(config, DSAM(config.model), META)
+    # Meta tensors have no fused Adam. The unfused one has more nodes, and reads its learning rate.
+    learner.optimizer.param_groups[0]["lr"] = config.learning_rate
+    with simulate_gpu() as timer:
+        host_time = timer.measure_calls(lambda: learner.step(0), call_count=10)
+    n_users = config.make_simulator().scenario.sample(0).n_users
+    decision_count = config.batch_size * config.samples * n_users
+    print_host_time("100 instances of 500 users", host_time, decision_count, "decisions")
+
+
 if __name__ == "__main__":
-    run_sections(__doc__, time_station_env, time_ippo)
+    run_sections(__doc__, time_station_env, time_ippo, time_dsam)
