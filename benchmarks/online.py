@@ -107,7 +107,7 @@ def write_sparse_log(path: Path) -> None:
     """Write 60 sessions at 12 distant sites. None overlaps another at its site, so none pays."""
     numbers = np.arange(60)
     starts = 5 * numbers
-    columns = {"start": starts, "end": starts + 20 + numbers % 7, "x": 1000 * (7 * numbers % 12)}
+    columns = {"start": starts, "end": starts + 20 + numbers % 5, "x": 1000 * (7 * numbers % 12)}
     pd.DataFrame(columns).assign(y=0).to_csv(path, index=False)
 
 
