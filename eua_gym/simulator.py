@@ -154,10 +154,11 @@ class BatchedSimulator[P: Problem, Data: Struct, State: EpisodeState](ABC):
         """Return what local credit requires and this env lacks, or None."""
 
     @abstractmethod
-    def compute_local_returns(self, discount: float) -> Array:
+    def compute_local_returns(self, discount: float, discount_stays: float | None = None) -> Array:
         """Return (n_problems, samples, n_positions): the return of the servers near a position.
 
-        It requires ended episodes, played with RolloutConfig.record_credit.
+        It requires ended episodes, played with RolloutConfig.record_credit. With has_time, later
+        slots are discounted: by discount each, or by 1/e over discount_stays mean stays.
         """
 
     @abstractmethod

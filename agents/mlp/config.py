@@ -81,7 +81,7 @@ class PolicyTraining(ModuleLearnerConfig):
         if simulator.has_time:  # Episodes are 4 to 26 times as long as static ones.
             defaults = {"batch_size": 32, "samples": 16} if on_gpu else {}
             defaults = {"batch_size": 8, "samples": 8, "minibatches": 8} | defaults
-        elif self.discount != PolicyTraining.discount:
+        elif self.discount != PolicyTraining.discount or self.discount_stays is not None:
             raise ValueError(f"discount has no effect in {self.env}, which is static")
         elif on_gpu:
             defaults = {"batch_size": 64, "samples": 128, "minibatches": 8}

@@ -22,7 +22,7 @@ from agents.reinforce.step_memory import check_step_memory, estimate_episode_byt
 from agents.training import distributed
 from agents.training.devices import enable_mixed_precision, select_env_device
 from edgegym.structs import Array
-from edgegym.validation import check_count, check_number
+from edgegym.validation import check_count, check_number, check_positive
 from eua_gym.protocols import Problem, RolloutConfig
 from eua_gym.simulator import Simulator
 
@@ -43,6 +43,8 @@ class ModuleLearnerConfig(ReinforceConfig):
     2, or 8 in an online env or on a GPU."""
     discount: float = 0.99
     """The discount per slot of local credit in an online env."""
+    discount_stays: float | None = None
+    """Instead of discount, let credit fall by 1/e over this many mean stays of each trace."""
     balance: bool = False
     """Weight problems equally, not by their number of decisions. It helps the short ones."""
     candidate_columns: int | None = None
@@ -53,6 +55,10 @@ class ModuleLearnerConfig(ReinforceConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_number("discount", self.discount, 0, 1)
+        if self.discount_stays is not None:
+            check_positive("discount_stays", self.discount_stays)
+            if self.discount != ModuleLearnerConfig.discount:
+                raise ValueError("discount has no effect with discount_stays")
         if self.minibatches is not None:
             check_count("minibatches", self.minibatches, 1, 4096)
         if self.candidate_columns is not None:
@@ -122,7 +128,8 @@ class ModuleLearner(ReinforceLearner[ModuleLearnerConfig, nn.Module]):
         return self._play_greedily(self.greedy_worker, problems)[:, None]
 
     def compute_local_rewards(self) -> Array:
-        return self.worker.simulator.compute_local_returns(self.config.discount)
+        config = self.config
+        return self.worker.simulator.compute_local_returns(config.discount, config.discount_stays)
 
     def _normalize_advantages(self, advantages: Tensor, env_indices: Tensor) -> Tensor:
         """Divide advantages (n,) of envs (n,) by their root mean square: of all, or per problem.

@@ -30,6 +30,9 @@ class OnlineCandidateField(IntEnum):
     ARRIVAL_RATE = 31  #: arrivals per slot in its range so far
     SERVER_PROFIT = 32  #: the value per slot of the users that this rate predicts, minus its cost
     DEPARTURE_COUNT = 33  #: the finished sessions behind the estimate of the mean stay
+    PATH_NET_VALUE = 34  #: NET_VALUE at the mean distance of the user's stay, at its velocity
+    BUSY_PROFIT = 35  #: its profit per slot until it is idle again, if this user activates it
+    SHARED_BUSY_PROFIT = 36  #: the same, if later users spread evenly over their servers
 
 
 class OnlineContextField(IntEnum):

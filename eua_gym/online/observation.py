@@ -334,10 +334,21 @@ def observe_candidates(
         row[OnlineCandidateField.DWELL_TIME] = saturate(dwell_time, DWELL_SCALE)
         row[OnlineCandidateField.RELATIVE_COST] = saturate(cost, data.mean_server_cost[index])
         served_slots = max(min(remaining_slots, dwell_time), 1.0)
-        write_net_values(data, state, settings, env, index, row, server, distance, served_slots)
+        path_value = write_net_values(
+            data, state, settings, env, index, row, server, distance, served_slots
+        )
         fitting_users = state.user_counts[env, server] + 1 + MEDIUM_USERS_PER_LARGE * large_count
         write_server_forecast(
-            data, state, settings, env, index, row, server, fitting_users, remaining_slots
+            data,
+            state,
+            settings,
+            env,
+            index,
+            row,
+            server,
+            fitting_users,
+            remaining_slots,
+            path_value,
         )
         _write_history_features(data, state, env, index, row, server, fitting_users, mean_duration)
         if settings.observe_duration:

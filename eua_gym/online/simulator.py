@@ -243,13 +243,18 @@ class OnlineSimulator(BatchedSimulator[Trace, OnlineData, OnlineState]):
     def find_local_credit_obstacle(self) -> str | None:
         return None if self.observation_config.has_candidates else 'observation="candidates"'
 
-    def compute_local_returns(self, discount: float) -> Array:
+    def compute_local_returns(self, discount: float, discount_stays: float | None = None) -> Array:
         """A position is a slot and a server. It sums the servers whose ranges overlap that one."""
         returns = self.backend.copy_array(self.state.server_rewards)
         _, n_slots, n_servers = returns.shape
-        for slot in range(n_slots - 2, -1, -1):
-            returns[:, slot] += discount * returns[:, slot + 1]
         traces = self.list_group_problems()
+        discounts = np.full(len(traces), discount, np.float32)
+        if discount_stays is not None:
+            mean_stays = np.array([trace.durations.mean() for trace in traces])
+            discounts[:] = np.exp(-1 / (discount_stays * mean_stays))
+        env_discounts = self.backend.from_numpy(discounts.repeat(self.rollout.samples)[:, None])
+        for slot in range(n_slots - 2, -1, -1):
+            returns[:, slot] += env_discounts * returns[:, slot + 1]
         problem_count = len(traces)
         overlaps = np.zeros((problem_count, n_servers, n_servers), np.float32)
         for index, trace in enumerate(traces):

@@ -245,7 +245,7 @@ class StaticSimulator(BatchedSimulator[Instance, StaticData, StaticState]):
     def find_local_credit_obstacle(self) -> str | None:
         return None if self.is_objective_compiled else "a LinearObjective or the paper's R"
 
-    def compute_local_returns(self, discount: float) -> Array:
+    def compute_local_returns(self, discount: float, discount_stays: float | None = None) -> Array:
         """A position is a step."""
         pair_count = self.sizes["users"] * self.sizes["servers"]
         dense_size = pair_count * self.num_envs // self.rollout.samples

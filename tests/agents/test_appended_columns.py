@@ -96,7 +96,7 @@ def test_mlp_starts_further_columns_with_zero_weights(tmp_path):
 
 
 def test_more_columns_than_the_env_has_are_an_error(tmp_path):
-    with pytest.raises(ValueError, match=r"candidate_columns is 99.* EUA-Online-v0 has 34 columns"):
+    with pytest.raises(ValueError, match=r"candidate_columns is 99.* EUA-Online-v0 has 37 columns"):
         agents.train_policy("mlp", "EUA-Online-v0", out=tmp_path, candidate_columns=99, **TRAINING)
 
 

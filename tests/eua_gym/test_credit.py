@@ -81,3 +81,9 @@ def test_online_utilization_credit_sums_to_zero():
     # In slot 0, servers 0 and 2 serve 6 of their 15 units: (load − 0.4 × capacity) / 15.
     assert shares[0] == pytest.approx(0.8 / 2 * np.array([2 - 4, 0, 4 - 2]) / 15, abs=1e-7)
     assert shares.sum(axis=1) == pytest.approx([0, 0], abs=1e-7)
+
+
+def test_online_credit_can_be_discounted_by_the_mean_stay():
+    simulator = play_trace()
+    expected = simulator.compute_local_returns(np.exp(-1 / (3 * 5 / 3)))  # The mean stay is 5 / 3.
+    assert simulator.compute_local_returns(0.5, discount_stays=3) == pytest.approx(expected)

@@ -100,6 +100,19 @@ NET_VALUES = [1.25 - 0.5 - 2 / 7, 1.25 - 0.6 - 2 / 2, 1.25 - 0.8 - 2 / 6, 0]
 ARRIVAL_RATES = np.array([3 - 1, 3 - 1, 2 - 1, 0]) / 5
 # Arrivals stay for 7 slots, at a mean distance of two thirds of the radius. All of them fit.
 FORECAST_VALUES = ARRIVAL_RATES * 7 * (1.25 - 0.01 * 2 / 3 * np.array([100, 80, 100, 0]))
+# The distances in the first, the middle and the last of the 7, 2 and 6 slots on the server.
+PATH_DISTANCES = np.array([[50, 20, 10], [60, 65, 70], [80, np.hypot(80, 25), np.hypot(80, 50)]])
+PATH_VALUES = 1.25 - 0.01 * PATH_DISTANCES @ [1 / 6, 4 / 6, 1 / 6] - [2 / 7, 2 / 2, 2 / 6]
+
+
+def compute_busy_profits(arrival_shares):
+    """A later user moves 10 m a slot, so it pays the migration cost of 2 for each chord."""
+    radii = np.array([100, 80, 100])
+    later_values = 1.25 - 0.01 * 2 / 3 * radii - 2 * 10 / (np.pi / 2 * radii)
+    loads = ARRIVAL_RATES[:3] * 7 * arrival_shares
+    # In an M/M/∞ queue, a busy period has e^load users, and lasts (e^load − 1) / load stays.
+    total_values = PATH_VALUES + later_values * np.expm1(loads)
+    return [*(total_values / (np.expm1(loads) / loads) - [2, 3, 6]), 0]
 
 
 def compute_leads(values):
@@ -154,6 +167,9 @@ EXPECTED_CANDIDATES = {
     "ARRIVAL_RATE": saturate_each(ARRIVAL_RATES, 0.5),
     "SERVER_PROFIT": saturate_each((FORECAST_VALUES - [2, 3, 6, 0]) / [3.25, 4.25, 7.25, 1], 1),
     "DEPARTURE_COUNT": saturate_each([1, 1, 1, 0], 4),
+    "PATH_NET_VALUE": saturate_each([*PATH_VALUES, 0], 1.25),
+    "BUSY_PROFIT": saturate_each(compute_busy_profits([1, 1, 1]), 1.25),
+    "SHARED_BUSY_PROFIT": saturate_each(compute_busy_profits([1.7 / 3, 2.2 / 3, 0.7 / 2]), 1.25),
 }
 EXPECTED_CONTEXT = {
     "TIME_LEFT": saturate(12 - 4, MEAN_DURATION / 2),
