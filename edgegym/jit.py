@@ -22,6 +22,8 @@ from numba.core.typing import Signature
 from numba.core.typing.templates import infer_global
 from numba.extending import intrinsic
 
+from edgegym.compiler.pipeline import KernelCompiler, VectorizingCompiler
+
 PROJECT_PACKAGES = ("edgegym", "eua_gym", "station_gym", "agents")
 type Kernel = Callable[..., Any]  # A function that one of the jit decorators has compiled.
 
@@ -98,15 +100,22 @@ class _ImportAwareCache(FunctionCache):
             self.disable()
 
 
+def _generalize_type(argument_type: numba.types.Type) -> numba.types.Type:
+    """Return int64 for int32, as arithmetic does, and the plain type for a constant's literal."""
+    if argument_type == numba.int32:
+        return numba.int64
+    return numba.types.unliteral(argument_type)
+
+
 class _Dispatcher(CPUDispatcher):
     """Compiles a function once per signature. register_jitable does so for each caller's flags."""
 
     def get_call_template(  # type: ignore[override]
         self, args: Sequence[numba.types.Type], kws: Mapping[str, numba.types.Type]
     ) -> tuple[object, ...]:
-        """Replace literal types, so that a constant argument causes no further compilation."""
-        positional_types = tuple(map(numba.types.unliteral, args))
-        keyword_types = {name: numba.types.unliteral(value) for name, value in dict(kws).items()}
+        """Generalize the types, so that a constant or an int32 causes no further compilation."""
+        positional_types = tuple(map(_generalize_type, args))
+        keyword_types = {name: _generalize_type(value) for name, value in dict(kws).items()}
         return super().get_call_template(positional_types, keyword_types)
 
 
@@ -118,7 +127,9 @@ def _make_kernel_decorator[F: Callable[..., Any]](**options: bool) -> Callable[[
             "error_model": "numpy",
             "no_cfunc_wrapper": True,
         }
-        dispatcher: Any = _Dispatcher(function, targetoptions=common_options | options)
+        dispatcher: Any = _Dispatcher(
+            function, targetoptions=common_options | options, pipeline_class=KernelCompiler
+        )
         with suppress(RuntimeError):  # No cache directory is writable.
             dispatcher._cache = _ImportAwareCache(function)  # type: ignore[arg-type]
         return dispatcher
@@ -126,7 +137,9 @@ def _make_kernel_decorator[F: Callable[..., Any]](**options: bool) -> Callable[[
     return decorate
 
 
-def _make_helper_decorator[F: Callable[..., Any]](fastmath: bool | set[str]) -> Callable[[F], F]:
+def _make_helper_decorator[F: Callable[..., Any]](
+    fastmath: bool | set[str], compiler: type[KernelCompiler]
+) -> Callable[[F], F]:
     def decorate(function: F) -> F:
         options = {
             "nopython": True,
@@ -137,7 +150,7 @@ def _make_helper_decorator[F: Callable[..., Any]](fastmath: bool | set[str]) -> 
             "no_cfunc_wrapper": True,
             "_nrt": False,
         }
-        dispatcher = _Dispatcher(function, targetoptions=options)
+        dispatcher = _Dispatcher(function, targetoptions=options, pipeline_class=compiler)
         infer_global(function, numba.types.Dispatcher(dispatcher))
         vars(function)["is_kernel_helper"] = True
         vars(function)["dispatcher"] = dispatcher  # Numba's type holds only a weak reference.
@@ -152,9 +165,13 @@ jit = _make_kernel_decorator(fastmath=False)
 # which can cost ten times a small function's own work.
 jit_without_allocation = _make_kernel_decorator(fastmath=False, _nrt=False)
 # An allocation-free helper of kernels. A call from Python runs it uncompiled.
-inline = _make_helper_decorator(fastmath=False)
+inline = _make_helper_decorator(fastmath=False, compiler=KernelCompiler)
+# The same, vectorized before it is inlined. Otherwise a loop of constant length is unrolled.
+inline_vectorized = _make_helper_decorator(fastmath=False, compiler=VectorizingCompiler)
 # The same for network arithmetic: sums may be reordered, so that loops use SIMD instructions.
-simd = _make_helper_decorator(fastmath={"reassoc", "contract", "nsz", "arcp", "nnan"})
+simd = _make_helper_decorator(
+    fastmath={"reassoc", "contract", "nsz", "arcp", "nnan"}, compiler=VectorizingCompiler
+)
 
 
 def specialize_kernel(kernel: Kernel, *arguments: object) -> Kernel:

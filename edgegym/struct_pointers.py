@@ -24,8 +24,8 @@ from numba.extending import (
     typeof_impl,
     unbox,
 )
-from numba.np.arrayobj import populate_array
 
+from edgegym.compiler.arrays import build_array
 from edgegym.structs import Struct, get_array_layouts, is_constant_axis
 
 WORD = ir.IntType(64)
@@ -151,14 +151,9 @@ def _load_array(
         for axis, length in enumerate(field.shape)
     ]
     assert isinstance(field.type, types.Array)
-    item_size = WORD(context.get_abi_sizeof(context.get_data_type(field.type.dtype)))
-    strides = [item_size]
-    for length in reversed(shape[1:]):
-        strides.insert(0, builder.mul(strides[0], length))
-    array = context.make_array(field.type)(context, builder)
-    data = builder.inttoptr(_load_word(builder, table, field.offset), array.data.type)
-    populate_array(array, data, shape, strides, item_size, meminfo=None)
-    return array._getvalue()
+    pointer_type = context.get_data_type(field.type.dtype).as_pointer()
+    data = builder.inttoptr(_load_word(builder, table, field.offset), pointer_type)
+    return build_array(context, builder, field.type, data, shape)
 
 
 @lower_getattr_generic(StructPointerType)

@@ -80,8 +80,9 @@ def _compute_cell_size(servers: np.ndarray) -> float:
 
 
 @jit
-def _list_cells(servers: np.ndarray, cell_size: float) -> np.ndarray:
-    """Return the (n_entries, 3) column, row and server of each cell of each bounding box."""
+def _list_cells(servers: np.ndarray) -> tuple[float, np.ndarray]:
+    """Return a Grid's cell_size and cells, which are those of each server's bounding box."""
+    cell_size = _compute_cell_size(servers)
     cells = np.empty((MAX_CELLS_PER_SERVER * len(servers), 3), np.int64)
     n_entries = 0
     for server in range(len(servers)):
@@ -98,7 +99,7 @@ def _list_cells(servers: np.ndarray, cell_size: float) -> np.ndarray:
                 cells[n_entries, 1] = row
                 cells[n_entries, 2] = server
                 n_entries += 1
-    return cells[:n_entries]
+    return cell_size, cells[:n_entries]
 
 
 @jit
@@ -125,14 +126,6 @@ def _sort_into_buckets(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         bucket_servers[indptr[bucket]] = DUPLICATE_ENTRY if is_duplicate else server
         last_server[bucket] = server
     return indptr, bucket_servers
-
-
-@jit
-def _build_grid(servers: np.ndarray) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
-    cell_size = _compute_cell_size(servers)
-    cells = _list_cells(servers, cell_size)
-    indptr, bucket_servers = _sort_into_buckets(cells)
-    return cell_size, cells, indptr, bucket_servers
 
 
 @jit
@@ -179,7 +172,8 @@ def _find_pairs(
 
 def build_grid(servers: np.ndarray) -> Grid:
     """Build the spatial hash of servers (n_servers, 3 + R)."""
-    return Grid(*_build_grid(servers))
+    cell_size, cells = _list_cells(servers)
+    return Grid(cell_size, cells, *_sort_into_buckets(cells))
 
 
 def exclude_servers(grid: Grid, is_excluded: np.ndarray) -> Grid:

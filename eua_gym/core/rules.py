@@ -7,7 +7,7 @@ compiler a constant trip count for the standard case.
 
 import numpy as np
 
-from edgegym.jit import inline, jit
+from edgegym.jit import inline, inline_vectorized, jit
 
 CLOUD = -1
 RADIUS_COLUMN = 2  # A row of servers starts with x, y and the radius.
@@ -42,7 +42,7 @@ def is_within_capacity(amount: float, capacity: float) -> bool:
     return amount <= capacity * (1 + TOLERANCE)
 
 
-@inline
+@inline_vectorized
 def _fits_resources(demand: np.ndarray, capacity: np.ndarray, load: np.ndarray, count: int) -> bool:
     fits = True
     for k in range(count):
@@ -62,7 +62,7 @@ def has_capacity(
     return _fits_resources(demand, capacity, load[server], demands.shape[1])
 
 
-@inline
+@inline_vectorized
 def _fits_resources_after_swap(
     demand: np.ndarray, freed: np.ndarray, capacity: np.ndarray, load: np.ndarray, count: int
 ) -> bool:

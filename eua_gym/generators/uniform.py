@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from edgegym.jit import inline, jit
+from edgegym.jit import inline, jit_without_allocation
 from edgegym.validation import check_count, validate_vector
 from eua_gym.core import rules
 from eua_gym.core.coverage import (
@@ -50,7 +50,7 @@ def _get_point(uniforms: np.ndarray, cells: np.ndarray, cell_size: float) -> tup
     return x, y
 
 
-@jit
+@jit_without_allocation
 def _sample_covered_users(
     uniforms: np.ndarray,
     cells: np.ndarray,
