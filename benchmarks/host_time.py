@@ -8,28 +8,72 @@ The code runs at its GPU sizes on `meta` tensors, which have no data. Its time h
   are counted. An operation or a view costs its time on a tiny CPU tensor. The driver's share is
   assumed: see host_timer.ASSUMED_SECONDS.
 
-Every GraphedFunction is assumed to be captured. One that reads or uploads a tensor raises an error,
-and so does any other read from the device. An upload also waits for the device, which is not
-modeled. Set-up, validation and checkpoints are excluded. A ceiling is not a prediction: the
-device's own work can take far longer.
+Every GraphedFunction is assumed to be captured. One that reads or uploads a tensor raises an error.
+Any other read is counted, and gets an invented result. A read or an upload also waits for the
+device, which is not modeled. Set-up, validation and checkpoints are excluded. A ceiling is not a
+prediction: the device's own work can take far longer.
 """
 
 import itertools
+import math
 from dataclasses import replace
+from functools import partial
 from unittest.mock import patch
 
+import gymnasium
 import torch
 
 from agents.dsam.device_learner import DeviceLearner
 from agents.dsam.model import DSAM
 from agents.dsam.training import PRESETS
 from agents.ippo.config import IPPOTraining
+from agents.mlp.config import PolicyTraining
+from agents.reinforce.rollout import BLOCK_STEPS
 from benchmarks.harness import run_sections
 from benchmarks.host_timer import META, print_host_time, simulate_gpu
 from station_gym import StationVectorEnv
 
+EUA_ENVS = 65_536
+EUA_POOL_SIZE = 4096
+EUA_EPISODE_STEPS = 500
 STATION_ENVS = 1024
 STATION_POOL_SIZE = 4096
+
+
+def time_eua_env() -> None:
+    """the EUA-v0 vector env's step with 65,536 envs and a pool of 4,096, resets included"""
+    for mode in ("NextStep", "SameStep"):
+        with simulate_gpu() as timer:
+            options = {"observation": "candidates", "problem_pool": EUA_POOL_SIZE}
+            env = gymnasium.make_vec(
+                "EUA-v0", EUA_ENVS, device=META, autoreset_mode=mode, **options
+            )
+            env.reset(seed=0)
+            actions = torch.zeros(EUA_ENVS, dtype=torch.int64, device=META)
+            host_time = timer.measure_calls(partial(env.step, actions), call_count=100)
+        print_host_time(f"autoreset_mode={mode}", host_time, EUA_ENVS, "env steps")
+
+
+def _time_mlp(label: str, problem_pool: int | None) -> None:
+    config = PolicyTraining(device_step=True, problem_pool=problem_pool, validation_instances=1)
+    config = config.resolve_defaults(META)
+    assert config.batch_size is not None and config.samples is not None
+    # No step is taken to be forced, so the rollout has the most blocks that it can have.
+    block_count = math.ceil(EUA_EPISODE_STEPS / BLOCK_STEPS)
+    answers = itertools.cycle([False] * block_count + [True])
+    with simulate_gpu() as timer:
+        learner = config.build_learner(META)
+        step_indices = itertools.count()
+        with patch.object(learner.worker, "have_episodes_ended", answers.__next__):
+            host_time = timer.measure_calls(lambda: learner.step(next(step_indices)), call_count=5)
+    step_count = config.batch_size * config.samples * EUA_EPISODE_STEPS
+    print_host_time(label, host_time, step_count, "env steps")
+
+
+def time_mlp() -> None:
+    """train_policy's step for mlp with --device-step: 64 × 128 episodes of EUA-v0"""
+    _time_mlp("new instances in each step", None)
+    _time_mlp("a pool of 4,096 instances", EUA_POOL_SIZE)
 
 
 def _time_station_env(label: str, problem_pool: int | None = None) -> None:
@@ -87,4 +131,4 @@ def time_dsam() -> None:
 
 
 if __name__ == "__main__":
-    run_sections(__doc__, time_station_env, time_ippo, time_dsam)
+    run_sections(__doc__, time_eua_env, time_mlp, time_station_env, time_ippo, time_dsam)

@@ -15,6 +15,7 @@ from agents.training.devices import GraphedFunction
 from benchmarks.harness import measure_seconds, print_result
 from edgegym.backends import TorchBackend
 
+CPU = torch.device("cpu")
 META = torch.device("meta")
 # Assumed host seconds per event. None of them has been measured on a GPU.
 ASSUMED_SECONDS = {
@@ -22,6 +23,7 @@ ASSUMED_SECONDS = {
     "graph replays": 20e-6,  # with the Python code of PreparedLaunch or GraphedFunction
     "graph nodes": 0.5e-6,
     "direct launches": 1e-3,  # numba-cuda-mlir infers the types of the arguments in Python
+    "reads": 20e-6,  # without the wait for the device's work
     "uploads": 10e-6,
     "uploaded bytes": 1 / 10e9,  # from pageable memory
 }
@@ -58,7 +60,9 @@ class HostTimer(TorchDispatchMode):
         kwargs: dict[str, object] | None = None,
     ) -> object:
         start_time = time.process_time()
-        result = operation(*args, **(kwargs or {}))
+        result = self._read_device(operation, args, kwargs or {})
+        if result is None:
+            result = operation(*args, **(kwargs or {}))
         operation_seconds = time.process_time() - start_time
         tensors = [leaf for leaf in tree_leaves((args, result)) if isinstance(leaf, torch.Tensor)]
         is_on_device = any(tensor.is_meta for tensor in tensors)
@@ -68,6 +72,28 @@ class HostTimer(TorchDispatchMode):
         self.excluded_seconds += time.process_time() - start_time
         if not is_on_device:
             self.excluded_seconds -= operation_seconds
+        return result
+
+    def _read_device(
+        self, operation: torch._ops.OpOverload, args: Sequence[object], kwargs: dict[str, object]
+    ) -> object:
+        """Count an operation that needs a meta tensor's data, and invent its result; else None.
+
+        A scalar is 0, every element is nonzero, and a copy on the CPU is random.
+        """
+        tensor = args[0] if args else None
+        if self.is_capturing or not isinstance(tensor, torch.Tensor) or not tensor.is_meta:
+            return None
+        result: object
+        if operation is torch.ops.aten._local_scalar_dense.default:
+            result = torch.zeros((), dtype=tensor.dtype).item()
+        elif operation is torch.ops.aten.nonzero.default:
+            result = tensor.new_empty(tensor.numel(), tensor.ndim, dtype=torch.int64)
+        elif operation is torch.ops.aten._to_copy.default and kwargs.get("device") == CPU:
+            result = torch.rand(tensor.shape).to(tensor.dtype)
+        else:
+            return None
+        self.counts["reads"] += 1
         return result
 
     def _count_operation(
@@ -149,10 +175,14 @@ def simulate_gpu() -> Iterator[HostTimer]:
     """Make kernels and graphs on the meta device report to a timer. Create envs in this context."""
     timer = HostTimer()
     captures: dict[GraphedFunction[Any], tuple[object, int]] = {}
+    warmed_up: set[GraphedFunction[Any]] = set()
     original_bind_kernel = TorchBackend.bind_kernel
 
     def call_graphed_function(graphed: GraphedFunction[Any]) -> object:
         if graphed.device != META:
+            return graphed.function()
+        if graphed not in warmed_up:
+            warmed_up.add(graphed)
             return graphed.function()
         if graphed not in captures:
             captures[graphed] = timer.capture_graph(graphed.function)

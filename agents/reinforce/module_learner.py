@@ -26,8 +26,8 @@ from edgegym.validation import check_count, check_number, check_positive
 from eua_gym.protocols import Problem, RolloutConfig
 from eua_gym.simulator import Simulator
 
-CHUNK_ROWS = {"cpu": 2048, "cuda": 2**19}  # Decisions per backward pass.
-CREDIT_CHUNK_ROWS = {"cpu": 2**15, "cuda": 2**22}  # Decisions per call of gather_credit.
+CHUNK_ROWS = {"cpu": 2048, "device": 2**19}  # Decisions per backward pass.
+CREDIT_CHUNK_ROWS = {"cpu": 2**15, "device": 2**22}  # Decisions per call of gather_credit.
 CHECKED_ROWS = 128  # The decisions of each step whose probabilities are computed twice.
 PPO_CLIP = 0.2
 # With balance, a problem with fewer decisions per episode is weighted as if it had this many.
@@ -89,6 +89,7 @@ class ModuleLearner(ReinforceLearner[ModuleLearnerConfig, nn.Module]):
     ) -> None:
         super().__init__(config, model.eval(), device)
         self.prototype = simulator
+        self.memory_kind = "cpu" if device.type == "cpu" else "device"
         self.validation_problems = list(map(simulator.sample_problem, self.make_validation_rngs()))
         if simulator.has_time and device.type == "cpu":
             self._check_memory()
@@ -155,7 +156,7 @@ class ModuleLearner(ReinforceLearner[ModuleLearnerConfig, nn.Module]):
         rows = torch.arange(len(decisions["actions"]), device=self.device)
         credits = [
             simulator.gather_credit(table, select_decisions(decisions, names, chunk))
-            for chunk in rows.split(CREDIT_CHUNK_ROWS[self.device.type])
+            for chunk in rows.split(CREDIT_CHUNK_ROWS[self.memory_kind])
         ]
         return torch.cat(credits)
 
@@ -226,7 +227,7 @@ class ModuleLearner(ReinforceLearner[ModuleLearnerConfig, nn.Module]):
         count = torch.tensor(float(len(rows)))
         distributed.all_reduce_mean([count])
         total = torch.zeros((), device=self.device)
-        for chunk in rows.split(CHUNK_ROWS[self.device.type]) if len(rows) else ():
+        for chunk in rows.split(CHUNK_ROWS[self.memory_kind]) if len(rows) else ():
             loss = self.compute_loss(self._select_batch(decisions, chunk)) / count.item()
             loss.backward()
             total += loss.detach()

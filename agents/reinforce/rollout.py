@@ -221,11 +221,14 @@ class RolloutWorker:
         self.start_episodes(problems, keys, recorded_fields)
         recorder = DecisionRecorder(self.simulator.num_envs, self.device)
         self._record_block(recorder, 0)  # So every field exists, even without any decision.
-        while not self.simulator.state.terminated.all():
+        while not self.have_episodes_ended():
             self._record_block(recorder, self.run_block())
         if (self.counters == INVALID_LOGITS).any():
             raise make_nan_error(self.module)
         return recorder.get_decisions()
+
+    def have_episodes_ended(self) -> bool:
+        return bool(self.simulator.state.terminated.all())
 
     def _record_block(self, recorder: DecisionRecorder, step_count: int) -> None:
         if self.block:
