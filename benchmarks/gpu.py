@@ -18,6 +18,9 @@ from agents.training.devices import seed_torch, select_device
 from benchmarks.harness import MELBOURNE, format_mean, print_result, run_sections
 from station_gym import StationVectorEnv
 
+POOL_SIZE = 4096
+EUA_STEP_COUNT = 1002  # Two episodes of 500 users, and their resets.
+
 
 def _time_on_gpu(function: Any) -> float:
     torch.cuda.synchronize()
@@ -30,24 +33,21 @@ def _time_on_gpu(function: Any) -> float:
 def time_envs() -> None:
     """steps per second through step(), taking the first legal action"""
     print_result("GPU", torch.cuda.get_device_name())
-    env = gymnasium.make_vec("eua_gym:EUA-v0", 65_536, device="cuda", observation="candidates")
+    options: dict[str, Any] = {"observation": "candidates", "problem_pool": POOL_SIZE}
+    env = gymnasium.make_vec("eua_gym:EUA-v0", 65_536, device="cuda", **options)
 
     def play_eua(step_count: int) -> None:
         for _ in range(step_count):
             env.step(env.action_masks().byte().argmax(dim=1))  # type: ignore[attr-defined]
 
-    first_reset = _time_on_gpu(env.reset)
-    play_eua(1)
-    reset = _time_on_gpu(env.reset)
-    steps = _time_on_gpu(lambda: play_eua(500))
-    count = 500 * env.num_envs / 1e6
-    print_result("EUA, candidates, 65,536 envs: within an episode", f"{count / steps:.0f} million")
-    print_result(
-        "  with the reset, which samples on the host", f"{count / (steps + reset):.1f} million"
-    )
-    print_result("  compilation", f"{first_reset - reset:.0f} s")
+    compilation = _time_on_gpu(lambda: (env.reset(seed=0), play_eua(2)))
+    seconds = _time_on_gpu(lambda: play_eua(EUA_STEP_COUNT))
+    rate = EUA_STEP_COUNT * env.num_envs / seconds / 1e6
+    print_result("EUA, candidates, 65,536 pooled envs, resets included", f"{rate:.0f} million")
+    print_result("  compilation", f"{compilation:.0f} s")
     stations = StationVectorEnv(4096, device="cuda")
     actions = stations.reset(0).masks.argmax(dim=2)
+    stations.step(actions)
     seconds = _time_on_gpu(lambda: [stations.step(actions) for _ in range(100)])
     print_result(
         "station, 4,096 × 100 clients: agent-steps",
@@ -107,7 +107,9 @@ def train_gpu_preset_longer() -> None:
 
 def train_mlp() -> None:
     """train_policy with mlp, tested on 1,000 instances of EUA-v0"""
-    config, learner, setup, seconds = _train_learner(PolicyTraining(steps=60))
+    config, learner, setup, seconds = _train_learner(
+        PolicyTraining(steps=60, problem_pool=POOL_SIZE)
+    )
     rate = config.steps * config.batch_size * config.samples * 500 / seconds / 1e6
     reward = format_mean(_evaluate_learner(config, learner, "EUA-v0", 1000)["reward"])
     print_result(
@@ -117,7 +119,9 @@ def train_mlp() -> None:
 
 def train_ippo() -> None:
     """IPPO on mobile, tested on 20 episodes"""
-    config, learner, setup, seconds = _train_learner(IPPOTraining(steps=160))
+    config, learner, setup, seconds = _train_learner(
+        IPPOTraining(steps=160, problem_pool=POOL_SIZE)
+    )
     rate = config.steps * config.num_envs * config.rounds * 100 / seconds / 1e6
     alpha = format_mean(_evaluate_learner(config, learner, "station", 20)["alpha"], 1, 3)
     print_result(

@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
@@ -144,8 +145,9 @@ class HostTimer(TorchDispatchMode):
         call_count should cover a whole period of the work, such as an episode with its reset.
         """
         seconds_per_event = _measure_event_seconds()
-        scalar = torch.zeros((), device=META)
-        dispatch_times = [self._time_calls(scalar.detach, CALIBRATION_CALLS) for _ in range(5)]
+        # The operation that prices the others in _measure_event_seconds.
+        multiply = partial(torch.mul, torch.zeros(2, device=META), 2)
+        dispatch_times = [self._time_calls(multiply, CALIBRATION_CALLS) for _ in range(5)]
         seconds_per_dispatch = min(dispatch_times) / self.dispatch_count
         self._time_calls(function, call_count)
         results = []

@@ -17,7 +17,7 @@ from eua_gym.observation import drop_appended_columns
 from eua_gym.protocols import Problem
 from eua_gym.simulator import Simulator
 
-BLOCK_STEPS = 32  # Steps per CUDA graph, and between checks for the end of all episodes.
+BLOCK_STEPS = 64  # Steps per CUDA graph, and between checks for the end of all episodes.
 GREEDY = -1  # The key of an env that takes the argmax.
 LOG_PROB_TOLERANCE = 2e-3  # For rounding that depends on the batch size.
 CUDA_LOG_PROB_TOLERANCE = 2e-2  # cuDNN may use TF32.
