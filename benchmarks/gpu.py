@@ -40,7 +40,7 @@ def time_envs() -> None:
         for _ in range(step_count):
             env.step(env.action_masks().byte().argmax(dim=1))  # type: ignore[attr-defined]
 
-    compilation = _time_on_gpu(lambda: (env.reset(seed=0), play_eua(2)))
+    compilation = _time_on_gpu(env.reset) + _time_on_gpu(lambda: play_eua(2))
     seconds = _time_on_gpu(lambda: play_eua(EUA_STEP_COUNT))
     rate = EUA_STEP_COUNT * env.num_envs / seconds / 1e6
     print_result("EUA, candidates, 65,536 pooled envs, resets included", f"{rate:.0f} million")

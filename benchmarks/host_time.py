@@ -44,9 +44,13 @@ def time_eua_env() -> None:
     """the EUA-v0 vector env's step with 65,536 envs and a pool of 4,096, resets included"""
     for mode in ("NextStep", "SameStep"):
         with simulate_gpu() as timer:
-            options = {"observation": "candidates", "problem_pool": EUA_POOL_SIZE}
             env = gymnasium.make_vec(
-                "EUA-v0", EUA_ENVS, device=META, autoreset_mode=mode, **options
+                "EUA-v0",
+                EUA_ENVS,
+                device=META,
+                autoreset_mode=mode,
+                observation="candidates",
+                problem_pool=EUA_POOL_SIZE,
             )
             env.reset(seed=0)
             actions = torch.zeros(EUA_ENVS, dtype=torch.int64, device=META)
