@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from agents.user_lists import append_user, remove_user
-from edgegym.jit import inline, jit_without_allocation, read_index
+from edgegym.jit import inline_nonnegative, jit_without_allocation, read_index
 from edgegym.rng import random_int, random_uniform, splitmix64
 from eua_gym.core import rules
 from eua_gym.core.rules import CLOUD
@@ -68,12 +68,13 @@ class State(NamedTuple):
     user_counts: np.ndarray  # (n_servers,)
     server_user_lists: np.ndarray  # (n_pairs,) server s's users start at server_indptr[s]
     list_indices: np.ndarray  # (n_users,) into server_user_lists
+    max_values: np.ndarray  # (n_users,) the largest of each user's pair_values, or 0
     moved_count: np.ndarray  # (1,) the number of users moved since the last server move began
     moved_users: np.ndarray  # (n_users,) those users come first
     original_pairs: np.ndarray  # (n_users,) their earlier pairs; UNMOVED for the others
 
 
-@inline
+@inline_nonnegative
 def _split_random_bits(bits: int) -> tuple[int, int, int]:
     """Return three random fields of RANDOM_FIELD_BITS bits each."""
     low_field = bits & RANDOM_FIELD_MASK
@@ -82,29 +83,29 @@ def _split_random_bits(bits: int) -> tuple[int, int, int]:
     return low_field, middle_field, high_field
 
 
-@inline
+@inline_nonnegative
 def _sample_index(count: int, random_field: int) -> int:
     return (random_field * count) >> RANDOM_FIELD_BITS
 
 
-@inline
+@inline_nonnegative
 def _sample_entry(indptr: np.ndarray, row: int, random_field: int) -> int:
     """Return a random entry of a row of a CSR matrix."""
     return indptr[row] + _sample_index(indptr[row + 1] - indptr[row], random_field)
 
 
-@inline
+@inline_nonnegative
 def _sample_covered_user(problem: LinearProblem, server: int, random_field: int) -> int:
     entry = _sample_entry(problem.server_indptr, server, random_field)
     return read_index(problem.user_indices, entry)
 
 
-@inline
+@inline_nonnegative
 def _sample_covering_server(problem: LinearProblem, user: int, random_field: int) -> int:
     return read_index(problem.server_indices, _sample_entry(problem.indptr, user, random_field))
 
 
-@inline
+@inline_nonnegative
 def _log_user_move(state: State, user: int) -> None:
     if state.original_pairs[user] == UNMOVED:
         state.original_pairs[user] = state.pairs[user]
@@ -112,14 +113,14 @@ def _log_user_move(state: State, user: int) -> None:
         state.moved_count[0] += 1
 
 
-@inline
+@inline_nonnegative
 def _clear_move_log(state: State) -> None:
     for index in range(state.moved_count[0]):
         state.original_pairs[state.moved_users[index]] = UNMOVED
     state.moved_count[0] = 0
 
 
-@inline
+@inline_nonnegative
 def _unassign_user(problem: LinearProblem, state: State, user: int) -> float:
     """Send the user to the cloud, and return the gain."""
     server = state.allocation[user]
@@ -136,7 +137,7 @@ def _unassign_user(problem: LinearProblem, state: State, user: int) -> float:
     return problem.server_costs[server] * closes_server - problem.pair_values[pair]
 
 
-@inline
+@inline_nonnegative
 def _assign_user(problem: LinearProblem, state: State, user: int, pair: int) -> float:
     """Assign a user in the cloud to the pair's server, and return the gain."""
     if pair == CLOUD:
@@ -151,7 +152,7 @@ def _assign_user(problem: LinearProblem, state: State, user: int, pair: int) -> 
     return problem.pair_values[pair] - problem.server_costs[server] * opens_server
 
 
-@inline
+@inline_nonnegative
 def _find_relocation(
     problem: LinearProblem, state: State, ejected_user: int, user: int, source_saving: float
 ) -> tuple[int, float]:
@@ -167,7 +168,7 @@ def _find_relocation(
         server = problem.server_indices[pair]
         is_swap = server == source
         value = problem.pair_values[pair] - source_saving * is_swap
-        if server == target or state.user_counts[server] == 0 or value <= best_value:
+        if (server == target) | (state.user_counts[server] == 0) | (value <= best_value):
             continue
         if is_swap:
             fits = rules.has_capacity_after_swap(
@@ -180,10 +181,12 @@ def _find_relocation(
         if fits:
             best_pair = pair
             best_value = value * (1 - SOURCE_TIE_PENALTY * is_swap)
+            if best_value >= state.max_values[ejected_user]:
+                break
     return best_pair, best_value
 
 
-@inline
+@inline_nonnegative
 def _try_user_move(
     problem: LinearProblem, state: State, user: int, temperature: float, bits: int
 ) -> float:
@@ -192,19 +195,12 @@ def _try_user_move(
     pair = _sample_entry(problem.indptr, user, pair_field)
     source = state.allocation[user]
     target = problem.server_indices[pair]
-    if state.user_counts[target] == 0:
-        return 0.0
-    if target == source:
-        return _unassign_user(problem, state, user) if problem.pair_values[pair] < 0 else 0.0
-
-    value_change = problem.pair_values[pair]
-    source_saving = 0.0
-    if source != CLOUD:
-        value_change -= problem.pair_values[state.pairs[user]]
-        source_saving = problem.server_costs[source] * (state.user_counts[source] == 1)
+    # One test for both cases, because neither can be predicted.
+    if state.user_counts[target] * (target - source) == 0:
+        is_loss = problem.pair_values[pair] < 0 and target == source
+        return _unassign_user(problem, state, user) if is_loss else 0.0
 
     ejected_user = NO_USER
-    relocation_pair = CLOUD
     if not rules.has_capacity(problem.demands, user, problem.capacities, state.load, target):
         offset = _sample_index(state.user_counts[target], ejection_field)
         ejected_user = read_index(state.server_user_lists, problem.server_indptr[target] + offset)
@@ -212,6 +208,15 @@ def _try_user_move(
             problem.demands, user, ejected_user, problem.capacities, state.load, target
         ):
             return 0.0
+
+    value_change = problem.pair_values[pair]
+    source_saving = 0.0
+    if source != CLOUD:
+        value_change -= problem.pair_values[state.pairs[user]]
+        source_saving = problem.server_costs[source] * (state.user_counts[source] == 1)
+
+    relocation_pair = CLOUD
+    if ejected_user != NO_USER:
         relocation_pair, relocation_value = _find_relocation(
             problem, state, ejected_user, user, source_saving
         )
@@ -227,7 +232,7 @@ def _try_user_move(
     return gain + _assign_user(problem, state, user, pair)
 
 
-@inline
+@inline_nonnegative
 def _close_server(problem: LinearProblem, state: State, server: int) -> float:
     """Send an active server's users to the cloud, and return the gain."""
     gain = 0.0
@@ -237,7 +242,7 @@ def _close_server(problem: LinearProblem, state: State, server: int) -> float:
     return gain
 
 
-@inline
+@inline_nonnegative
 def _open_server(problem: LinearProblem, state: State, server: int, bits: int) -> float:
     """Fill an idle server in two passes: unserved users, then any others. Return the gain."""
     first_entry = problem.server_indptr[server]
@@ -260,7 +265,7 @@ def _open_server(problem: LinearProblem, state: State, server: int, bits: int) -
     return gain
 
 
-@inline
+@inline_nonnegative
 def _start_server_move(problem: LinearProblem, state: State, key: int) -> tuple[int, int, float]:
     """Close a server, open one, or exchange an active one for an idle neighbor.
 
@@ -289,7 +294,7 @@ def _start_server_move(problem: LinearProblem, state: State, key: int) -> tuple[
     return first_server, second_server, gain
 
 
-@inline
+@inline_nonnegative
 def _sample_repair_user(
     problem: LinearProblem, server: int, move_key: int, repair_step: int
 ) -> int:
@@ -303,7 +308,7 @@ def _sample_repair_user(
     return _sample_covered_user(problem, neighbor, neighbor_user_field)
 
 
-@inline
+@inline_nonnegative
 def _roll_back_server_move(problem: LinearProblem, state: State) -> None:
     for index in range(state.moved_count[0]):
         _unassign_user(problem, state, state.moved_users[index])
@@ -312,15 +317,19 @@ def _roll_back_server_move(problem: LinearProblem, state: State) -> None:
         _assign_user(problem, state, user, state.original_pairs[user])
 
 
-@inline
+@inline_nonnegative
 def _initialize_state(problem: LinearProblem, state: State) -> None:
     """Derive the other fields of an empty state from state.allocation."""
     for user in range(len(state.allocation)):
         server = state.allocation[user]
         state.allocation[user] = CLOUD
+        current_pair = CLOUD
+        max_value = 0.0
         for pair in range(problem.indptr[user], problem.indptr[user + 1]):
-            if problem.server_indices[pair] == server:
-                _assign_user(problem, state, user, pair)
+            current_pair = pair if problem.server_indices[pair] == server else current_pair
+            max_value = max(max_value, problem.pair_values[pair])
+        state.max_values[user] = max_value
+        _assign_user(problem, state, user, current_pair)
 
 
 @jit_without_allocation
@@ -407,6 +416,7 @@ def anneal_allocation(
         user_counts=np.zeros(len(problem.server_costs), np.int64),
         server_user_lists=np.empty(len(problem.server_indices), np.int32),
         list_indices=np.empty(n_users, np.int64),
+        max_values=np.empty(n_users),
         moved_count=np.zeros(1, np.int64),
         moved_users=np.empty(n_users, np.int64),
         original_pairs=np.full(n_users, UNMOVED),

@@ -5,10 +5,10 @@ user_lists is (n_pairs,), and list_indices (n_users,) holds each assigned user's
 
 import numpy as np
 
-from edgegym.jit import inline, read_index
+from edgegym.jit import inline_nonnegative, read_index
 
 
-@inline
+@inline_nonnegative
 def append_user(
     user_lists: np.ndarray, list_indices: np.ndarray, user: int, end_index: int
 ) -> None:
@@ -17,7 +17,7 @@ def append_user(
     user_lists[end_index] = user
 
 
-@inline
+@inline_nonnegative
 def remove_user(
     user_lists: np.ndarray, list_indices: np.ndarray, user: int, last_index: int
 ) -> None:

@@ -22,7 +22,7 @@ from numba.core.typing import Signature
 from numba.core.typing.templates import infer_global
 from numba.extending import intrinsic
 
-from edgegym.compiler.pipeline import KernelCompiler, VectorizingCompiler
+from edgegym.compiler.pipeline import KernelCompiler, NonnegativeIndexCompiler, VectorizingCompiler
 
 PROJECT_PACKAGES = ("edgegym", "eua_gym", "station_gym", "agents")
 type Kernel = Callable[..., Any]  # A function that one of the jit decorators has compiled.
@@ -168,6 +168,8 @@ jit_without_allocation = _make_kernel_decorator(fastmath=False, _nrt=False)
 inline = _make_helper_decorator(fastmath=False, compiler=KernelCompiler)
 # The same, vectorized before it is inlined. Otherwise a loop of constant length is unrolled.
 inline_vectorized = _make_helper_decorator(fastmath=False, compiler=VectorizingCompiler)
+# The same for a helper whose indices are never negative. It omits the test at each array access.
+inline_nonnegative = _make_helper_decorator(fastmath=False, compiler=NonnegativeIndexCompiler)
 # The same for network arithmetic: sums may be reordered, so that loops use SIMD instructions.
 simd = _make_helper_decorator(
     fastmath={"reassoc", "contract", "nsz", "arcp", "nnan"}, compiler=VectorizingCompiler
@@ -182,9 +184,9 @@ def specialize_kernel(kernel: Kernel, *arguments: object) -> Kernel:
     return kernel.compile(tuple(map(numba.typeof, arguments)))  # type: ignore[attr-defined]
 
 
-@inline
+@inline_nonnegative
 def read_index(indices: np.ndarray, entry: int) -> int:
-    """Return an int32 entry as int64, because Numba compiles a helper for each argument type."""
+    """Return the int32 indices[entry] as int64. entry must not be negative."""
     return np.int64(indices[entry])  # type: ignore[return-value]
 
 

@@ -109,7 +109,8 @@ def run_annealing(
     with show_progress("search") as report_progress:
         for progress, round_steps in rounds:
             pair_values, server_costs = objective.linearize(current)
-            unit = float(abs(pair_values).mean() or server_costs.mean() or 1)
+            mean_value = np.add.reduce(abs(pair_values)) / len(pair_values)  # Faster than mean().
+            unit = float(mean_value or server_costs.mean() or 1)
             problem = LinearProblem(
                 pair_values=pair_values / unit,
                 server_costs=server_costs / unit,

@@ -30,7 +30,7 @@ from eua_gym.core.objectives import (
     call_scalar_function,
     compute_active_mask,
     compute_pair_values,
-    evaluate_allocations,
+    evaluate_terms_per_allocation,
     linearize_terms,
 )
 from eua_gym.core.rules import CLOUD
@@ -93,7 +93,6 @@ class CompiledSearchObjective:
         self, instance: Instance, objective: CompiledObjective, rng: np.random.Generator
     ) -> None:
         self.instance = instance
-        self.objective = objective
         self.rng = rng
         self.terms = objective.get_terms(instance)
         self.schedule = DISTANCE_SCHEDULE if self.terms.distance_cost else Schedule()
@@ -105,7 +104,9 @@ class CompiledSearchObjective:
         )
 
     def evaluate(self, allocation: np.ndarray) -> tuple[float, ...]:
-        return (evaluate_allocations(self.objective, self.instance, allocation[None])[0],)
+        users = self.instance.users
+        servers = self.instance.servers
+        return (evaluate_terms_per_allocation(self.terms, users, servers, allocation[None])[0],)
 
     def linearize(self, allocation: np.ndarray) -> LinearCoefficients:
         terms = self.terms
@@ -115,10 +116,10 @@ class CompiledSearchObjective:
         user_values, costs = linearize_terms(terms, self.demands, self.capacities, allocations)
         utilization_values = user_values - terms.user_values
         # With few active servers the linearization is poor. Noise varies its bias.
-        active_count = compute_active_mask(allocations, len(costs)).sum()
+        active_count = int(np.count_nonzero(compute_active_mask(allocations, len(costs))))
         noise = self.rng.lognormal(0, COST_NOISE / max(active_count, 1), len(costs))
         return LinearCoefficients(
-            pair_values=self.pair_values + utilization_values[self.pair_users],
+            pair_values=self.pair_values + utilization_values.take(self.pair_users),
             server_costs=costs * noise,
         )
 
@@ -143,8 +144,9 @@ class CompiledSearchObjective:
         resource_weight = self.terms.utilization_weight / self.instance.n_provided_resources
         rewards = resource_weight * utilizations.sum(axis=1)
         rewards += self.terms.user_values[0] * served_counts
-        kept_servers = fullest_first[: rewards.argmax() + 1]
-        return np.where(np.isin(allocation, kept_servers), allocation, CLOUD)
+        is_kept = np.zeros(len(load), bool)
+        is_kept[fullest_first[: rewards.argmax() + 1]] = True
+        return np.where(is_kept[allocation], allocation, CLOUD)
 
 
 def _get_start_weight(objective: Objective | None) -> float:
@@ -310,4 +312,4 @@ class SimulatedAnnealingAgent(ObjectiveSolver):
 def _validate_allocation(instance: Instance, allocation: ArrayLike) -> np.ndarray:
     """Return allocation (n_users,) as an array, or raise InfeasibleAllocation."""
     score(instance, allocation)
-    return np.asarray(allocation)
+    return np.array(allocation, np.int64)

@@ -72,6 +72,10 @@ def is_integer_indexing(array_type: types.Type, index_type: types.Type) -> bool:
 class ArrayLowering(Lower):
     """Numba's lowering, with shorter code where is_integer_indexing holds."""
 
+    def _convert_index(self, index_type: types.Type, index: ir.Value, length: ir.Value) -> ir.Value:
+        """Return index as an int64 offset. A negative one counts from the end of the axis."""
+        return fix_integer_index(self.context, self.builder, index_type, index, length)
+
     def _is_supported(self, array: numba_ir.Var, index: numba_ir.Var) -> bool:
         if self.context.enable_boundscheck:
             return False
@@ -93,7 +97,7 @@ class ArrayLowering(Lower):
             indices = cgutils.unpack_tuple(builder, indices[0], len(index_type))
         offset = None
         for axis, axis_type in enumerate(_get_index_types(index_type)):
-            term = fix_integer_index(self.context, builder, axis_type, indices[axis], shape[axis])
+            term = self._convert_index(axis_type, indices[axis], shape[axis])
             if axis + 1 < len(shape):
                 term = builder.mul(term, functools.reduce(builder.mul, shape[axis + 1 :]))
             offset = term if offset is None else builder.add(offset, term)
@@ -142,3 +146,10 @@ class ArrayLowering(Lower):
             array_type.dtype,
         )
         store_item(self.context, self.builder, array_type, item, pointer)
+
+
+class NonnegativeIndexLowering(ArrayLowering):
+    """Omits the test for a negative index."""
+
+    def _convert_index(self, index_type: types.Type, index: ir.Value, length: ir.Value) -> ir.Value:
+        return self.context.cast(self.builder, index, index_type, types.intp)

@@ -9,7 +9,7 @@ from numba.core.compiler_machinery import PassManager, register_pass
 from numba.core.typed_passes import NativeLowering, NopythonRewrites
 from numba.core.untyped_passes import InlineClosureLikes
 
-from edgegym.compiler.arrays import ArrayLowering
+from edgegym.compiler.arrays import ArrayLowering, NonnegativeIndexLowering
 from edgegym.compiler.library import DeferredLibrary
 from edgegym.compiler.operators import INDEX_OPERATORS, NUMBER_OPERATORS, get_resolver
 from edgegym.gc_utils import disable_gc
@@ -22,6 +22,12 @@ OPTIONAL_PASSES = (InlineClosureLikes, NopythonRewrites)
 class _ArrayLoweringPass(NativeLowering):
     _name = "edgegym_lowering"
     lowering_class = ArrayLowering
+
+
+@register_pass(mutates_CFG=True, analysis_only=False)
+class _NonnegativeIndexLoweringPass(NativeLowering):
+    _name = "edgegym_nonnegative_index_lowering"
+    lowering_class = NonnegativeIndexLowering
 
 
 @contextmanager
@@ -40,6 +46,8 @@ def _replace_attribute(target: object, name: str, value: object) -> Iterator[Non
 class KernelCompiler(CompilerBase):
     """Compiles a kernel or a helper. Numba holds its global compiler lock meanwhile."""
 
+    lowering_pass: type[NativeLowering] = _ArrayLoweringPass
+
     def define_pipelines(self) -> list[PassManager]:
         manager = DefaultPassBuilder.define_nopython_pipeline(self.state)
         constants = self.state.func_id.code.co_consts
@@ -48,7 +56,7 @@ class KernelCompiler(CompilerBase):
         passes = []
         for compiler_pass, description in manager.passes:
             if compiler_pass is NativeLowering:
-                passes.append((_ArrayLoweringPass, description))
+                passes.append((self.lowering_pass, description))
             elif needs_all_passes or compiler_pass not in OPTIONAL_PASSES:
                 passes.append((compiler_pass, description))
         manager.passes = passes
@@ -76,3 +84,9 @@ class VectorizingCompiler(KernelCompiler):
         library.needs_optimization = True
         self.state.library = library
         return super().compile_extra(func)
+
+
+class NonnegativeIndexCompiler(KernelCompiler):
+    """Compiles a helper that never uses a negative index."""
+
+    lowering_pass = _NonnegativeIndexLoweringPass

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from edgegym.jit import inline, jit, simd
+from edgegym.jit import inline, jit, jit_without_allocation, simd
 from edgegym.user_code import (
     UserCodeError,
     check_signature,
@@ -226,9 +226,10 @@ def evaluate_terms(
 
 
 @jit
-def _evaluate_allocations(
+def evaluate_terms_per_allocation(
     terms: ObjectiveTerms, users: np.ndarray, servers: np.ndarray, allocations: np.ndarray
 ) -> np.ndarray:
+    """Return the (count,) values of the int64 allocations (count, n_users)."""
     demands = users[:, DEMAND_OFFSET:]
     capacities = servers[:, CAPACITY_OFFSET:]
     values = np.empty(len(allocations))
@@ -253,14 +254,56 @@ def evaluate_allocations(
         return np.array([call_scalar_function(objective, instance, row) for row in allocations])
     allocations = np.array(allocations, np.int64, order="C")
     terms = objective.get_terms(instance)
-    return _evaluate_allocations(terms, instance.users, instance.servers, allocations)
+    return evaluate_terms_per_allocation(terms, instance.users, instance.servers, allocations)
 
 
 def compute_active_mask(allocations: np.ndarray, n_servers: int) -> np.ndarray:
     """Return the (count, n_servers) active servers of allocations (count, n_users)."""
     active = np.zeros((len(allocations), n_servers + 1), bool)  # The last column is the cloud's.
-    active[np.arange(len(allocations))[:, None], allocations] = True
+    for index in range(len(allocations)):
+        active[index][allocations[index]] = True
     return active[:, :n_servers]
+
+
+@jit_without_allocation
+def _write_resource_prices(
+    weight: float,
+    demands: np.ndarray,
+    capacities: np.ndarray,
+    allocations: np.ndarray,
+    active: np.ndarray,
+    prices: np.ndarray,
+) -> None:
+    """Write prices (2, R): the slopes of weight × utilization in demand, and in minus capacity.
+
+    allocations is (count, n_users), active is their (count, n_servers) mask, and prices must be 0.
+    """
+    served_demand = prices[0]
+    active_capacity = prices[1]
+    count = len(allocations)
+    for user in range(len(demands)):
+        served_count = 0
+        for index in range(count):
+            served_count += allocations[index, user] != rules.CLOUD
+        rules.add_scaled(served_demand, demands[user], served_count / count)
+    for server in range(len(capacities)):
+        active_count = 0
+        for index in range(count):
+            active_count += active[index, server]
+        rules.add_scaled(active_capacity, capacities[server], active_count / count)
+
+    resource_weight = weight / rules.count_provided_resources(capacities)
+    for k in range(demands.shape[1]):
+        # A resource that no active server has is priced at the total capacity, or at 0 without any.
+        capacity = active_capacity[k]
+        if capacity == 0:
+            for server in range(len(capacities)):
+                capacity += capacities[server, k]
+        if capacity == 0:
+            capacity = np.inf
+        demand_price = resource_weight / capacity
+        prices[1, k] = demand_price * served_demand[k] / capacity
+        prices[0, k] = demand_price
 
 
 def linearize_terms(
@@ -273,18 +316,12 @@ def linearize_terms(
     """
     if not terms.utilization_weight:
         return terms.user_values, terms.server_costs
-    served_shares = (allocations != rules.CLOUD).mean(axis=0)
-    active_shares = compute_active_mask(allocations, len(capacities)).mean(axis=0)
-    served_demand = np.einsum("u,uk->k", served_shares, demands)
-    active_capacity = np.einsum("s,sk->k", active_shares, capacities)
-    total_capacity = capacities.sum(axis=0)
-    # A resource that no active server has is priced at the total capacity, or at 0 without any.
-    active_capacity = np.where(active_capacity > 0, active_capacity, total_capacity)
-    active_capacity = np.where(active_capacity > 0, active_capacity, np.inf)
-
-    resource_count = max(int(np.count_nonzero(total_capacity)), 1)
-    demand_prices = terms.utilization_weight / resource_count / active_capacity
-    capacity_prices = demand_prices * served_demand / active_capacity
+    active = compute_active_mask(allocations, len(capacities))
+    prices = np.zeros((2, demands.shape[1]))
+    weight = terms.utilization_weight
+    _write_resource_prices(weight, demands, capacities, allocations, active, prices)
+    demand_prices = prices[0]
+    capacity_prices = prices[1]
     user_values = terms.user_values + np.einsum("uk,k->u", demands, demand_prices)
     server_costs = terms.server_costs + np.einsum("sk,k->s", capacities, capacity_prices)
     return user_values, server_costs

@@ -7,7 +7,7 @@ compiler a constant trip count for the standard case.
 
 import numpy as np
 
-from edgegym.jit import inline, inline_vectorized, jit
+from edgegym.jit import inline, inline_nonnegative, inline_vectorized, jit
 
 CLOUD = -1
 RADIUS_COLUMN = 2  # A row of servers starts with x, y and the radius.
@@ -18,8 +18,7 @@ TOLERANCE = 1e-10
 # The rows of compute_total_utilization's scratch array.
 _SERVED_DEMAND_ROW = 0
 _ACTIVE_CAPACITY_ROW = 1
-_TOTAL_CAPACITY_ROW = 2
-N_TOTAL_ROWS = 3
+N_TOTAL_ROWS = 2
 
 
 @inline
@@ -50,7 +49,7 @@ def _fits_resources(demand: np.ndarray, capacity: np.ndarray, load: np.ndarray, 
     return fits
 
 
-@inline
+@inline_nonnegative
 def has_capacity(
     demands: np.ndarray, user: int, capacities: np.ndarray, load: np.ndarray, server: int
 ) -> bool:
@@ -72,7 +71,7 @@ def _fits_resources_after_swap(
     return fits
 
 
-@inline
+@inline_nonnegative
 def has_capacity_after_swap(
     demands: np.ndarray,
     user: int,
@@ -103,7 +102,7 @@ def add_scaled(total: np.ndarray, amounts: np.ndarray, scale: float) -> None:
             total[k] += scale * amounts[k]
 
 
-@inline
+@inline_nonnegative
 def assign_user(
     demands: np.ndarray, user: int, load: np.ndarray, user_counts: np.ndarray, server: int
 ) -> None:
@@ -111,7 +110,7 @@ def assign_user(
     user_counts[server] += 1
 
 
-@inline
+@inline_nonnegative
 def unassign_user(
     demands: np.ndarray, user: int, load: np.ndarray, user_counts: np.ndarray, server: int
 ) -> None:
@@ -151,25 +150,32 @@ def compute_utilization(
 
 
 @inline
+def count_provided_resources(capacities: np.ndarray) -> int:
+    """Return the number of resources that some server has, and at least 1."""
+    resource_count = 0
+    for k in range(capacities.shape[1]):
+        for server in range(len(capacities)):
+            if capacities[server, k] > 0:
+                resource_count += 1
+                break
+    return max(resource_count, 1)
+
+
+@inline
 def compute_total_utilization(
     capacities: np.ndarray, load: np.ndarray, user_counts: np.ndarray, totals: np.ndarray
 ) -> float:
-    """Return compute_utilization over all servers. totals (3, R) is scratch and must be zero."""
+    """Return compute_utilization over all servers. totals (2, R) is scratch and must be zero."""
     served_demand = totals[_SERVED_DEMAND_ROW]
     active_capacity = totals[_ACTIVE_CAPACITY_ROW]
-    total_capacity = totals[_TOTAL_CAPACITY_ROW]
     for server in range(len(user_counts)):
         is_active = user_counts[server] > 0
         add_scaled(served_demand, load[server], 1.0)
         add_scaled(active_capacity, capacities[server], 1.0 * is_active)
-        add_scaled(total_capacity, capacities[server], 1.0)
-    resource_count = 0
-    for k in range(len(total_capacity)):
-        resource_count += total_capacity[k] > 0
-    return compute_utilization(served_demand, active_capacity, max(resource_count, 1))
+    return compute_utilization(served_demand, active_capacity, count_provided_resources(capacities))
 
 
-@inline
+@inline_nonnegative
 def list_feasible_pairs(
     demands: np.ndarray,
     user: int,
@@ -192,6 +198,22 @@ def list_feasible_pairs(
     return count
 
 
+@inline
+def write_allocation(
+    demands: np.ndarray,
+    capacities: np.ndarray,
+    actions: np.ndarray,
+    allocation: np.ndarray,
+    load: np.ndarray,
+    user_counts: np.ndarray,
+) -> None:
+    """Write the results of apply_actions. load and user_counts must be zero."""
+    for user in range(len(actions)):
+        allocation[user] = try_assign_user(
+            demands, user, capacities, load, user_counts, actions[user]
+        )
+
+
 @jit
 def apply_actions(
     demands: np.ndarray, capacities: np.ndarray, actions: np.ndarray
@@ -200,8 +222,5 @@ def apply_actions(
     load = np.zeros(capacities.shape)
     user_counts = np.zeros(len(capacities), np.int64)
     allocation = np.empty(len(actions), np.int64)
-    for user in range(len(actions)):
-        allocation[user] = try_assign_user(
-            demands, user, capacities, load, user_counts, actions[user]
-        )
+    write_allocation(demands, capacities, actions, allocation, load, user_counts)
     return allocation, load, user_counts

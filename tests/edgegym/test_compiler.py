@@ -9,7 +9,7 @@ import pytest
 from numba.core.codegen import JITCodeLibrary
 from numba.core.registry import cpu_target
 
-from edgegym.jit import inline, inline_vectorized, jit
+from edgegym.jit import inline, inline_nonnegative, inline_vectorized, jit
 
 CUBE = np.arange(24.0).reshape(2, 3, 4)
 
@@ -116,3 +116,11 @@ def test_a_helper_can_define_a_closure():
         return add_offset(add_offset(value))
 
     assert jit(lambda value: add_twice(value, value))(2) == 6
+
+
+def test_a_nonnegative_helper_does_not_wrap_its_index():
+    read = inline_nonnegative(lambda array, index: array[index])
+    kernel = jit(lambda array, index: read(array, index))
+    tail = np.arange(5)[2:]
+    assert kernel(tail, 1) == 3
+    assert kernel(tail, -1) == 1  # The item before the view, and not its last one.
