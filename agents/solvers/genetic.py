@@ -2,19 +2,21 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from agents.seeds import make_rng_from_data
 from agents.solvers.objective_option import ObjectiveSolver
-from edgegym.jit import inline, jit, specialize_kernel
+from edgegym.jit import inline, jit, jit_without_allocation, specialize_kernel
 from edgegym.progress import show_progress
 from edgegym.rng import random_int, random_uniform
+from edgegym.struct_pointers import point_to_struct
+from edgegym.structs import Array
 from edgegym.validation import check_count, check_number
 from eua_gym.core import rules
 from eua_gym.core.coverage import Coverage
-from eua_gym.core.instance import CAPACITY_OFFSET, DEMAND_OFFSET, Instance
+from eua_gym.core.instance import Instance
 from eua_gym.core.objectives import (
     CompiledObjective,
     Objective,
@@ -32,7 +34,23 @@ SECOND_CUT_DRAW = 4
 MUTATION_DRAW = 5
 MUTATED_USER_DRAW = 6
 MUTATED_GENE_DRAW = 7
-UTILIZATION_SCRATCH_ROWS = 3
+UNKNOWN_FITNESS = -np.inf
+
+
+class Population(NamedTuple):
+    genes: np.ndarray  # (population, n_users)
+    fitness: np.ndarray  # (population,)
+
+
+class _Workspace(NamedTuple):
+    """What one fitness evaluation reads and overwrites. Its pointer makes R a constant."""
+
+    demands: Annotated[Array, "float64[users, R]"]
+    capacities: Annotated[Array, "float64[servers, R]"]
+    allocation: Annotated[Array, "int64[users]"]
+    load: Annotated[Array, "float64[servers, R]"]
+    user_counts: Annotated[Array, "int64[servers]"]
+    totals: Annotated[Array, "float64[rows, R]"]
 
 
 class EvolutionSettings(NamedTuple):
@@ -81,11 +99,15 @@ def _breed_child(
     mutation_rate: float,
     key: int,
     child_counter: int,
-) -> None:
-    """Fill child (n_users,) from genes (population, n_users), by two-point crossover."""
+) -> int:
+    """Fill child (n_users,) from genes (population, n_users), by two-point crossover.
+
+    Return the first parent.
+    """
     n_users = len(child)
     uniform_sample = random_uniform(key, child_counter, FIRST_PARENT_DRAW)
-    _copy_genes(genes[_select_parent(cumulative_fitness, uniform_sample)], child)
+    first_parent = _select_parent(cumulative_fitness, uniform_sample)
+    _copy_genes(genes[first_parent], child)
 
     if random_uniform(key, child_counter, CROSSOVER_DRAW) < crossover_rate:
         uniform_sample = random_uniform(key, child_counter, SECOND_PARENT_DRAW)
@@ -100,38 +122,59 @@ def _breed_child(
         user = random_int(key, child_counter, MUTATED_USER_DRAW, n_users)
         uniform_sample = random_uniform(key, child_counter, MUTATED_GENE_DRAW)
         child[user] = _sample_gene(alleles, user, uniform_sample)
+    return first_parent
 
 
-@jit
-def _compute_fitness(
-    terms: ObjectiveTerms, users: np.ndarray, servers: np.ndarray, genes: np.ndarray
-) -> np.ndarray:
-    """Return the (population,) values of genes (population, n_users), after repair by the rules."""
-    demands = users[:, DEMAND_OFFSET:].copy()
-    capacities = servers[:, CAPACITY_OFFSET:].copy()
-    fitness = np.empty(len(genes))
+@inline
+def _are_genes_equal(first: np.ndarray, second: np.ndarray) -> bool:
+    """Compare two (n_users,) arrays. Without an early exit, the loop uses SIMD instructions."""
+    different_bits = 0
+    for user in range(len(first)):
+        different_bits |= first[user] ^ second[user]
+    return different_bits == 0
+
+
+@jit_without_allocation
+def _update_fitness(
+    terms: ObjectiveTerms,
+    users: np.ndarray,
+    servers: np.ndarray,
+    workspace: _Workspace,
+    population: Population,
+) -> None:
+    """Write each fitness that is UNKNOWN_FITNESS: the genes' value after repair by the rules."""
+    genes, fitness = population
+    capacities = workspace.capacities
+    allocation = workspace.allocation
+    load = workspace.load
+    user_counts = workspace.user_counts
     for individual in range(len(genes)):
-        allocation, load, user_counts = rules.apply_actions(demands, capacities, genes[individual])
-        scratch = np.zeros((UTILIZATION_SCRATCH_ROWS, demands.shape[1]))
-        utilization = rules.compute_total_utilization(capacities, load, user_counts, scratch)
+        if fitness[individual] != UNKNOWN_FITNESS:
+            continue
+        load.fill(0)
+        user_counts.fill(0)
+        workspace.totals.fill(0)
+        rules.write_allocation(
+            workspace.demands, capacities, genes[individual], allocation, load, user_counts
+        )
+        utilization = rules.compute_total_utilization(
+            capacities, load, user_counts, workspace.totals
+        )
         fitness[individual] = evaluate_terms(
             terms, users, servers, allocation, utilization, user_counts
         )
-    return fitness
 
 
-def _call_fitness_function(
-    function: Objective, instance: Instance, genes: np.ndarray
-) -> np.ndarray:
-    """Return _compute_fitness for a plain function, less its minimum.
+def _call_fitness_function(function: Objective, instance: Instance, population: Population) -> None:
+    """Write every fitness as the value of a plain function, less its minimum.
 
     Roulette selection would otherwise depend on the function's constant term.
     """
     demands = instance.demands
     capacities = instance.capacities
-    allocations = (rules.apply_actions(demands, capacities, row)[0] for row in genes)
+    allocations = (rules.apply_actions(demands, capacities, row)[0] for row in population.genes)
     values = np.array([call_scalar_function(function, instance, row) for row in allocations])
-    return values - values.min()
+    population.fitness[:] = values - values.min()
 
 
 @jit
@@ -150,19 +193,22 @@ def _breed_generation(
     key: int,
     settings: EvolutionSettings,
     generation: int,
-    genes: np.ndarray,
-    fitness: np.ndarray,
+    parents: Population,
     alleles: Coverage,
-    children: np.ndarray,
+    children: Population,
 ) -> None:
-    """Fill children (population, n_users) from genes of that shape and fitness (population,)."""
-    _copy_genes(genes[fitness.argmax()], children[0])  # The fittest survives unchanged.
+    """Fill children. One that equals its parent inherits the fitness; the others' is unknown."""
+    genes, fitness = parents
+    fittest = fitness.argmax()  # It survives unchanged.
+    _copy_genes(genes[fittest], children.genes[0])
+    children.fitness[0] = fitness[fittest]
     # Roulette selection requires nonnegative fitness.
     cumulative_fitness = (fitness - min(fitness.min(), 0.0)).cumsum()
     progress = generation / settings.generations
     for individual in range(1, settings.population):
-        _breed_child(
-            children[individual],
+        child = children.genes[individual]
+        parent = _breed_child(
+            child,
             genes,
             cumulative_fitness,
             alleles,
@@ -171,16 +217,31 @@ def _breed_generation(
             key=key,
             child_counter=generation * settings.population + individual,
         )
+        is_copy = _are_genes_equal(child, genes[parent])
+        children.fitness[individual] = fitness[parent] if is_copy else UNKNOWN_FITNESS
 
 
 def _bind_fitness(
-    objective: Objective, instance: Instance, genes: np.ndarray
-) -> Callable[[np.ndarray], np.ndarray]:
-    """Return a function from an array such as genes (population, n_users) to its fitness."""
+    objective: Objective, instance: Instance, population: Population
+) -> Callable[[Population], None]:
+    """Return a function that completes the fitness of a population such as this one."""
     if not isinstance(objective, CompiledObjective):
         return partial(_call_fitness_function, objective, instance)
-    arguments = (objective.get_terms(instance), instance.users, instance.servers)
-    return partial(specialize_kernel(_compute_fitness, *arguments, genes), *arguments)
+    workspace = _Workspace(
+        demands=instance.demands,
+        capacities=instance.capacities,
+        allocation=np.empty(instance.n_users, np.int64),
+        load=np.empty((instance.n_servers, instance.n_resources)),
+        user_counts=np.empty(instance.n_servers, np.int64),
+        totals=np.empty((rules.N_TOTAL_ROWS, instance.n_resources)),
+    )
+    arguments = (
+        objective.get_terms(instance),
+        instance.users,
+        instance.servers,
+        point_to_struct(workspace),
+    )
+    return partial(specialize_kernel(_update_fitness, *arguments, population), *arguments)
 
 
 def _evolve_population(
@@ -191,19 +252,20 @@ def _evolve_population(
     if not isinstance(objective, CompiledObjective):
         alleles = _add_cloud_alleles(alleles)
     genes = _sample_population(key, settings.population, alleles)
-    children = np.empty_like(genes)
-    compute_fitness = _bind_fitness(objective, instance, genes)
-    fitness = compute_fitness(genes)
+    parents = Population(genes, np.full(len(genes), UNKNOWN_FITNESS))
+    children = Population(np.empty_like(genes), np.empty(len(genes)))
+    update_fitness = _bind_fitness(objective, instance, parents)
+    update_fitness(parents)
     breed_generation = specialize_kernel(
-        _breed_generation, key, settings, 0, genes, fitness, alleles, children
+        _breed_generation, key, settings, 0, parents, alleles, children
     )
     with show_progress("ga") as report_progress:
         for generation in range(settings.generations):
-            breed_generation(key, settings, generation, genes, fitness, alleles, children)
-            genes, children = children, genes
-            fitness = compute_fitness(genes)
+            breed_generation(key, settings, generation, parents, alleles, children)
+            parents, children = children, parents
+            update_fitness(parents)
             report_progress(generation / settings.generations)
-    return genes[fitness.argmax()]
+    return parents.genes[parents.fitness.argmax()]
 
 
 def _add_cloud_alleles(coverage: Coverage) -> Coverage:
