@@ -23,6 +23,11 @@ MAX_EDGE_LOGIT = 20.0
 MAX_GATE_LOGIT = 5.0
 FORCED_GATE_LOGIT = 50.0
 INITIAL_WEIGHT_SCALE = 0.3  # For the layers whose outputs start small.
+# Each round uses these. An operation would otherwise convert a Python number to a tensor first.
+with torch.inference_mode(False):  # Autograd rejects a tensor that was created in inference mode.
+    ONE = torch.tensor(1, dtype=torch.float32, device="cpu")
+    TWO = 2 * ONE
+    THREE = 3 * ONE
 
 
 class GraphEncoding(NamedTuple):
@@ -99,7 +104,9 @@ class BipartiteGNNEncoder(nn.Module):
         self, batch: GraphBatch, constants: _ServerConstants, state: Tensor
     ) -> tuple[Tensor, Tensor]:
         """Map state (n_servers, width) to edge logits (n_pairs,) and messages (n_servers, 8)."""
-        keys, messages = self.message_layer(state).split([USER_FEATURE_DIM, MESSAGE_DIM], dim=1)
+        keys, messages = self.message_layer(state).split_with_sizes(
+            [USER_FEATURE_DIM, MESSAGE_DIM], dim=1
+        )
         edge_logits = _score_pairs(batch, constants, keys)
         return edge_logits.clamp(-MAX_EDGE_LOGIT, MAX_EDGE_LOGIT), messages
 
@@ -118,9 +125,9 @@ def _compute_server_constants(batch: GraphBatch) -> _ServerConstants:
         to_server_order=to_server_order,
         to_input_order=to_server_order.argsort(dim=1),
         max_user_count=max_user_count.contiguous(),
-        inverse_capacity=1 / torch.cat([capacities, count_capacities], dim=1),
+        inverse_capacity=torch.cat([capacities, count_capacities], dim=1).reciprocal(),
         covered_demand=covered_demand,
-        inverse_degree=1 / (covered_demand[:, COUNT_FEATURE:] + 1),
+        inverse_degree=(covered_demand[:, COUNT_FEATURE:] + 1).reciprocal(),
     )
 
 
@@ -158,17 +165,17 @@ def _pass_messages(
     # Users take a softmax over their servers and the cloud. The column of ones gives its divisor.
     exp_logits = edge_logits.exp() * batch.is_feasible
     sums = spmm(users, servers, exp_logits, functional.pad(messages, (1, 0), value=1))
-    cloud_probs = 1 / (1 + sums[:, :1])
+    cloud_probs = (sums[:, :1] + ONE).reciprocal()
     user_messages = sums[:, 1:] * cloud_probs
     probs = exp_logits * cloud_probs[:, 0].index_select(0, users.nodes)
 
     # Servers sum over their users.
     weighted_sums = spmm(servers, users, probs, torch.cat([user_features, user_messages], dim=1))
-    expected_demand, expected_messages = weighted_sums.split(USER_FEATURE_DIM, dim=1)
+    expected_demand, expected_messages = weighted_sums.chunk(2, dim=1)
     squared_prob_demand = spmm(servers, users, probs * probs, user_features)
     unweighted_inputs = torch.cat([user_features * cloud_probs, user_messages], dim=1)
     unweighted_sums = spmm(servers, users, None, unweighted_inputs)
-    unserved_demand, all_messages = unweighted_sums.split(USER_FEATURE_DIM, dim=1)
+    unserved_demand, all_messages = unweighted_sums.chunk(2, dim=1)
 
     # loads is (n_servers, 3, USER_FEATURE_DIM): the three demands over the capacity.
     demands = torch.stack([expected_demand, squared_prob_demand, unserved_demand], dim=1)
@@ -184,9 +191,9 @@ def _pass_messages(
         loosest_resource_load.log1p(),
         constants.inverse_degree,
     ]
-    load_features = 2 * torch.cat([loads.flatten(1), peak_loads], dim=1).log1p()
-    overload = 3 * (peak_loads[:, :1] - 1).clamp(-1, 1)
-    weighted_mean_message = expected_messages / (expected_demand[:, COUNT_FEATURE:] + 1)
+    load_features = TWO * torch.cat([loads.flatten(1), peak_loads], dim=1).log1p()
+    overload = THREE * (expected_peak - ONE).clamp(-1, 1)
+    weighted_mean_message = expected_messages / (expected_demand[:, COUNT_FEATURE:] + ONE)
     mean_message = all_messages * constants.inverse_degree
     mean_summary = _sum_per_instance(batch, torch.cat(summary, dim=1) * batch.server_shares)
     features = [load_features, overload, weighted_mean_message, mean_message, mean_summary]
@@ -222,26 +229,28 @@ def _compute_objective_features(batch: GraphBatch, expected_demand: Tensor) -> T
     """
     demand = expected_demand[:, :N_RESOURCES]
     user_count = expected_demand[:, COUNT_FEATURE:]
-    active_probability = 1 - (-user_count).exp()
+    active_probability = ONE - (-user_count).exp()
     server_terms = [demand, active_probability * batch.capacities, user_count, active_probability]
     totals = _sum_per_instance(batch, torch.cat(server_terms, dim=1)) + 1e-3
-    served_demand, active_capacity, served_count, active_count = totals.split(
+    served_demand, active_capacity, served_count, active_count = totals.split_with_sizes(
         [N_RESOURCES, N_RESOURCES, 1, 1], dim=1
     )
     utilization = (served_demand / active_capacity).clamp(max=1)
     capacity_share = batch.capacities / active_capacity
     ratios = [capacity_share * utilization, demand / active_capacity, capacity_share, utilization]
     mean_ratios = torch.stack(ratios, dim=1).mean(dim=2)
-    utilization_loss, utilization_gain, share_and_utilization = mean_ratios.split([1, 1, 2], dim=1)
+    utilization_loss, utilization_gain, share_and_utilization = mean_ratios.split_with_sizes(
+        [1, 1, 2], dim=1
+    )
 
     # The cost and the value are in units of 1 / n_users of reward.
     scale = batch.utilization_weights * batch.user_counts
     cost = scale * utilization_loss
-    value = (1 - batch.utilization_weights) * user_count + scale * utilization_gain
+    value = (ONE - batch.utilization_weights) * user_count + scale * utilization_gain
     magnitudes = [cost, value, 10 * share_and_utilization, active_count, user_count]
     logarithms = (torch.cat(magnitudes, dim=1) + 0.1).log()
     log_cost = logarithms[:, :1]
     log_value = logarithms[:, 1:2]
-    profit = 2 * (log_value - log_cost).tanh()
+    profit = TWO * (log_value - log_cost).tanh()
     served_share = served_count / batch.user_counts
     return torch.cat([0.5 * logarithms, profit, active_probability, served_share], dim=1)

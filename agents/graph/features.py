@@ -7,7 +7,7 @@ normalized; demand_forecast is (n_servers, FORECAST_DIM); features is (n_rows, N
 import numpy as np
 
 from agents.graph.inputs import N_CLASSES, N_RESOURCES
-from edgegym.jit import inline, simd
+from edgegym.jit import inline_nonnegative, simd
 
 # The feature columns. compute_edge_features writes the first 26.
 FULLNESS = 0
@@ -50,7 +50,7 @@ MAX_FIT_COUNT = 1e6
 FIT_TOLERANCE = 1e-3
 
 
-@inline
+@inline_nonnegative
 def update_demand_forecast(
     demand_forecast: np.ndarray,
     server: int,

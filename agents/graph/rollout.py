@@ -11,7 +11,7 @@ from agents.graph.encoder import FORCED_GATE_LOGIT
 from agents.graph.features import N_FEATURES, compute_edge_features, update_demand_forecast
 from agents.graph.inputs import NormalizedInstance
 from agents.reinforce.fast_math import sample_categorical
-from edgegym.jit import inline, jit_without_allocation, simd
+from edgegym.jit import inline_nonnegative, jit_without_allocation, simd
 from eua_gym.core import rules
 
 FORECAST_REFRESHES = 6  # per episode
@@ -101,7 +101,7 @@ def _score_edge(
     return logit
 
 
-@inline
+@inline_nonnegative
 def _list_open_pairs(
     problem: ProblemArrays, user: int, state: _EpisodeState, pairs: np.ndarray
 ) -> int:
@@ -117,7 +117,7 @@ def _list_open_pairs(
     return open_count
 
 
-@inline
+@inline_nonnegative
 def _compute_softmax_divisor(exp_logits: np.ndarray, pairs: np.ndarray, pair_count: int) -> float:
     """Return the sum of exp_logits (n_pairs,) at pairs[:pair_count], plus the cloud's 1."""
     total = 1.0
@@ -126,7 +126,7 @@ def _compute_softmax_divisor(exp_logits: np.ndarray, pairs: np.ndarray, pair_cou
     return total
 
 
-@inline
+@inline_nonnegative
 def _sample_gates(
     gate_logits: np.ndarray,
     uniform_samples: np.ndarray,
@@ -142,7 +142,7 @@ def _sample_gates(
         gate_mask[server] = sample_categorical(logits, 2, uniform, greedy)
 
 
-@inline
+@inline_nonnegative
 def _reset_servers(normalized: NormalizedInstance, state: _EpisodeState) -> None:
     for server in range(len(state.user_counts)):
         state.user_counts[server] = 0
@@ -152,7 +152,7 @@ def _reset_servers(normalized: NormalizedInstance, state: _EpisodeState) -> None
             state.residual_capacity[server, k] = normalized.capacities[server, k]
 
 
-@inline
+@inline_nonnegative
 def _refresh_forecast(
     problem: ProblemArrays,
     normalized: NormalizedInstance,
@@ -182,7 +182,7 @@ def _refresh_forecast(
             )
 
 
-@inline
+@inline_nonnegative
 def _remove_from_forecast(
     problem: ProblemArrays, normalized: NormalizedInstance, user: int, state: _EpisodeState
 ) -> None:
@@ -197,7 +197,7 @@ def _remove_from_forecast(
             )
 
 
-@inline
+@inline_nonnegative
 def _find_forced_option(
     gate_logits: np.ndarray, server_indices: np.ndarray, pairs: np.ndarray, pair_count: int
 ) -> int:
@@ -208,7 +208,8 @@ def _find_forced_option(
     return NO_OPTION
 
 
-@inline  # As a helper, its loop does not count the references to the tuples that it passes on.
+# As a helper, its loop does not count the references to the tuples that it passes on.
+@inline_nonnegative
 def _assign_users(
     inputs: _RolloutInputs,
     scratch: _Scratch,

@@ -5,13 +5,13 @@ from typing import NamedTuple, Protocol
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from eua_gym.core.coverage import argsort_by_server
 
 # The pairs per block of sddmm, which bounds the memory of its gathered rows.
 CPU_BLOCK_SIZE = 2**16
 CUDA_BLOCK_SIZE = 2**22
+SUM_MODE = 0  # Of torch.embedding_bag.
 
 
 class CSRAdjacency(NamedTuple):
@@ -62,13 +62,22 @@ def spmm(
         return _SpMM.apply(own, other, weights, messages)
     if weights is not None and own.pair_order is not None:
         weights = weights.index_select(0, own.pair_order)
-    return functional.embedding_bag(
-        own.neighbor_indices,
+    # functional.embedding_bag checks its arguments for longer than a small graph's product takes.
+    return torch.embedding_bag(
         messages.contiguous(),
+        own.neighbor_indices,
         own.offsets,
-        mode="sum",
+        mode=SUM_MODE,
         per_sample_weights=weights,
-    )
+    )[0]
+
+
+def _compute_dot_products(
+    left: Tensor, left_rows: Tensor, right: Tensor, right_rows: Tensor
+) -> Tensor:
+    """Return the (n,) dot products of left[left_rows] and right[right_rows], both (n, width)."""
+    products = left.index_select(0, left_rows).mul_(right.index_select(0, right_rows))
+    return products.mv(left.new_ones(left.shape[1]))
 
 
 def sddmm(own: CSRAdjacency, other: CSRAdjacency, left: Tensor, right: Tensor) -> Tensor:
@@ -79,13 +88,15 @@ def sddmm(own: CSRAdjacency, other: CSRAdjacency, left: Tensor, right: Tensor) -
     if torch.is_grad_enabled():
         return _SDDMM.apply(own, other, left, right)
     block_size = CUDA_BLOCK_SIZE if left.is_cuda else CPU_BLOCK_SIZE
-    ones = left.new_ones(left.shape[1])
+    if len(own.nodes) <= block_size:
+        return _compute_dot_products(left, own.nodes, right, other.nodes)
     blocks = zip(own.nodes.split(block_size), other.nodes.split(block_size), strict=True)
-    dot_products = []
-    for own_nodes, other_nodes in blocks:
-        products = left.index_select(0, own_nodes).mul_(right.index_select(0, other_nodes))
-        dot_products.append(products @ ones)
-    return torch.cat(dot_products)
+    return torch.cat(
+        [
+            _compute_dot_products(left, own_nodes, right, other_nodes)
+            for own_nodes, other_nodes in blocks
+        ]
+    )
 
 
 class _ProductContext(Protocol):
