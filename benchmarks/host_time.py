@@ -9,7 +9,7 @@ The code runs at its GPU sizes on `meta` tensors, which have no data. Its time h
   assumed: see host_timer.ASSUMED_SECONDS.
 
 Every GraphedFunction is assumed to be captured. One that reads or uploads a tensor raises an error.
-Any other read is counted, and gets an invented result. A read or an upload also waits for the
+Any other read is counted, and gets a placeholder result. A read or an upload also waits for the
 device, which is not modeled. Set-up, validation and checkpoints are excluded. A ceiling is not a
 prediction: the device's own work can take far longer.
 """
@@ -40,9 +40,15 @@ STATION_ENVS = 1024
 STATION_POOL_SIZE = 4096
 
 
+def _step_eua_env(env: gymnasium.vector.VectorEnv, actions: torch.Tensor) -> None:
+    terminated = env.step(actions)[2]
+    if env.metadata["autoreset_mode"] == gymnasium.vector.AutoresetMode.DISABLED:
+        env.reset(options={"reset_mask": terminated})
+
+
 def time_eua_env() -> None:
     """the EUA-v0 vector env's step with 65,536 envs and a pool of 4,096, resets included"""
-    for mode in ("NextStep", "SameStep"):
+    for mode in ("NextStep", "SameStep", "Disabled"):
         with simulate_gpu() as timer:
             env = gymnasium.make_vec(
                 "EUA-v0",
@@ -54,7 +60,7 @@ def time_eua_env() -> None:
             )
             env.reset(seed=0)
             actions = torch.zeros(EUA_ENVS, dtype=torch.int64, device=META)
-            host_time = timer.measure_calls(partial(env.step, actions), call_count=100)
+            host_time = timer.measure_calls(partial(_step_eua_env, env, actions), call_count=100)
         print_host_time(f"autoreset_mode={mode}", host_time, EUA_ENVS, "env steps")
 
 
@@ -64,18 +70,22 @@ def _time_mlp(label: str, problem_pool: int | None) -> None:
     assert config.batch_size is not None and config.samples is not None
     # No step is taken to be forced, so the rollout has the most blocks that it can have.
     block_count = math.ceil(EUA_EPISODE_STEPS / BLOCK_STEPS)
-    answers = itertools.cycle([False] * block_count + [True])
+    end_flags = itertools.cycle([False] * block_count + [True])
     with simulate_gpu() as timer:
         learner = config.build_learner(META)
         step_indices = itertools.count()
-        with patch.object(learner.worker, "have_episodes_ended", answers.__next__):
+        read_end_flag = learner.worker.have_episodes_ended
+        # The read is counted, and returns False.
+        with patch.object(
+            learner.worker, "have_episodes_ended", lambda: read_end_flag() or next(end_flags)
+        ):
             host_time = timer.measure_calls(lambda: learner.step(next(step_indices)), call_count=5)
     step_count = config.batch_size * config.samples * EUA_EPISODE_STEPS
     print_host_time(label, host_time, step_count, "env steps")
 
 
 def time_mlp() -> None:
-    """train_policy's step for mlp with --device-step: 64 × 128 episodes of EUA-v0"""
+    """a step of mlp with --device-step: 64 × 128 episodes of EUA-v0, forced steps included"""
     _time_mlp("new instances in each step", None)
     _time_mlp("a pool of 4,096 instances", EUA_POOL_SIZE)
 

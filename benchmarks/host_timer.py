@@ -78,7 +78,7 @@ class HostTimer(TorchDispatchMode):
     def _read_device(
         self, operation: torch._ops.OpOverload, args: Sequence[object], kwargs: dict[str, object]
     ) -> object:
-        """Count an operation that needs a meta tensor's data, and invent its result; else None.
+        """Count an operation that needs a meta tensor's data, and return a placeholder; else None.
 
         A scalar is 0, every element is nonzero, and a copy on the CPU is random.
         """
@@ -138,26 +138,30 @@ class HostTimer(TorchDispatchMode):
             return time.process_time() - start_time - self.excluded_seconds
 
     def measure_calls(
-        self, function: Callable[[], object], call_count: int = 1, repeats: int = 3
+        self, function: Callable[[], object], call_count: int = 1, repeats: int = 5
     ) -> HostTime:
-        """Return the fastest of repeats runs of call_count calls, after one run of warm-up.
+        """Return the median of repeats runs of call_count calls, after one run of warm-up.
 
         call_count should cover a whole period of the work, such as an episode with its reset.
         """
         seconds_per_event = _measure_event_seconds()
         # The operation that prices the others in _measure_event_seconds.
         multiply = partial(torch.mul, torch.zeros(2, device=META), 2)
-        dispatch_times = [self._time_calls(multiply, CALIBRATION_CALLS) for _ in range(5)]
-        seconds_per_dispatch = min(dispatch_times) / self.dispatch_count
         self._time_calls(function, call_count)
         results = []
         for _ in range(repeats):
+            dispatch_times = [self._time_calls(multiply, CALIBRATION_CALLS) for _ in range(3)]
+            # The least overhead is subtracted, so that an error lowers the ceiling.
+            seconds_per_dispatch = min(dispatch_times) / self.dispatch_count
             seconds = self._time_calls(function, call_count)
             seconds -= self.dispatch_count * seconds_per_dispatch
             counts = {name: count / call_count for name, count in self.counts.items() if count}
             modeled_seconds = sum(seconds_per_event[name] * counts[name] for name in counts)
-            results.append(HostTime(max(seconds, 0) / call_count, modeled_seconds, counts))
-        return min(results, key=lambda result: result.seconds)
+            results.append(HostTime(seconds / call_count, modeled_seconds, counts))
+        median = sorted(results, key=lambda result: result.seconds)[repeats // 2]
+        if median.measured_seconds < 0:
+            raise RuntimeError("the calibration exceeds the measured time; use an idle machine")
+        return median
 
 
 def _measure_event_seconds() -> dict[str, float]:

@@ -54,9 +54,19 @@ class ArrayVecEnv(VecEnv):
         for index in self._get_indices(indices):
             self._env_attributes[index][attr_name] = value
 
+    def refresh_pool(self, count: int | None = None) -> None:
+        """Replace problems of the native env's pool. A running episode keeps its problem.
+
+        Args:
+            count: The number to replace, oldest first. The default is all.
+        """
+        self.native.refresh_pool(count)
+
     def env_method(
         self, method_name: str, *args: object, indices: VecEnvIndices = None, **kwargs: object
     ) -> list[Any]:
+        if method_name == "refresh_pool":
+            raise AttributeError("the envs share one pool: call refresh_pool on the vector env")
         if method_name == "action_masks" and indices is None:
             # The rows stay in one array, since MaskablePPO only stacks them.
             return self.action_masks()  # type: ignore[return-value]

@@ -1,7 +1,8 @@
 """The infos with which a vector env reports an episode's last step, if it resets in that step."""
 
+import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 
@@ -22,7 +23,16 @@ class FinalObservations:
     def __len__(self) -> int:
         return len(self.arrays["action_mask"])
 
-    def __getitem__(self, env_index: int) -> Observation:
+    def __getitem__(self, selection: SupportsIndex | Array) -> Observation | list[Observation]:
+        """Return one env's observation, or a list for a slice, a mask or an array of indices."""
+        if isinstance(selection, slice):
+            return [self.get_observation(index) for index in range(len(self))[selection]]
+        values = selection.tolist() if hasattr(selection, "tolist") else selection
+        if isinstance(values, list):
+            return list(map(self.get_observation, np.arange(len(self))[values].tolist()))
+        return self.get_observation(operator.index(values))
+
+    def get_observation(self, env_index: int) -> Observation:
         return {key: array[env_index] for key, array in self.arrays.items()}
 
 
@@ -44,7 +54,7 @@ def pack_final_step(
     rows = np.full(len(all_rows), None, object)
     mask = np.zeros(len(all_rows), bool)
     for index in ended_indices:
-        rows[index] = all_rows[index]
+        rows[index] = all_rows.get_observation(index)
         mask[index] = True
     masks = {"_final_obs": mask, "_final_info": mask.copy()}
     return {"final_obs": rows, "final_info": final_info} | masks

@@ -84,9 +84,9 @@ class PooledResets(Resets):
         self.state.episode_counts[indices] = 0
         self._unkeyed_indices.clear()
 
-    def reset_envs(self, is_selected: Array, options: Sequence[ResetOptions]) -> None:
+    def reset_envs(self, is_selected: Array, options: Sequence[ResetOptions] | None) -> None:
         """is_selected may be a tensor on the device."""
-        for values in filter(None, options):
+        for values in filter(None, options or ()):
             if names := sorted(values.keys() & MISPLACED_RESET_OPTIONS):
                 raise ValueError(f"reset takes no option {names[0]!r} with a problem_pool")
         if self._unkeyed_indices:
@@ -116,8 +116,8 @@ class PooledResets(Resets):
         size = len(self.rows)
         count = size if count is None else count
         check_count("count", count, 1, size)
-        numbers = range(self.sampled_count, self.sampled_count + count)
-        problems = sample_pool(simulator.sample_problem, self.seed, numbers)
+        sample_indices = range(self.sampled_count, self.sampled_count + count)
+        problems = sample_pool(simulator.sample_problem, self.seed, sample_indices)
         kept_rows = self.rows[count:]
         used_rows = np.union1d(kept_rows, simulator.backend.to_numpy(simulator.state.problem_index))
         new_rows = np.setdiff1d(np.arange(len(used_rows) + count), used_rows)[:count]

@@ -8,7 +8,6 @@ import numpy as np
 from gymnasium.utils import seeding
 
 from edgegym.structs import Array
-from edgegym.validation import check_count
 from eua_gym.core.actions import RESET
 from eua_gym.protocols import Problem
 from eua_gym.simulator import Simulator
@@ -30,8 +29,9 @@ class Resets(ABC):
     def set_seeds(self, seeds: Mapping[int, int]) -> None:
         """seeds is by env index."""
         for index, seed in seeds.items():
-            check_count("seed", seed, 0)
-            self._seeds[index] = int(seed)
+            if not isinstance(seed, int) or seed < 0:
+                seeding.np_random(seed)  # It raises Gymnasium's error.
+            self._seeds[index] = seed
             self._rngs.pop(index, None)
 
     def get_seed(self, env_index: int) -> int:
@@ -46,7 +46,7 @@ class Resets(ABC):
         return self._rngs[env_index]
 
     @abstractmethod
-    def reset_envs(self, is_selected: np.ndarray, options: Sequence[ResetOptions]) -> None:
+    def reset_envs(self, is_selected: np.ndarray, options: Sequence[ResetOptions] | None) -> None:
         """Start an episode where is_selected (num_envs,) is set. options has those of each env."""
 
     @abstractmethod
@@ -89,7 +89,7 @@ class SampledResets(Resets):
         self._has_known_lengths = UNLIMITED not in lengths
         return problems
 
-    def reset_envs(self, is_selected: np.ndarray, options: Sequence[ResetOptions]) -> None:
+    def reset_envs(self, is_selected: np.ndarray, options: Sequence[ResetOptions] | None) -> None:
         indices = np.flatnonzero(is_selected).tolist()
         self.simulator.reset(self._sample_problems(indices, options), indices)
         self._ended_indices = [index for index in self._ended_indices if not is_selected[index]]

@@ -154,11 +154,13 @@ class BatchedSimulator[P: Problem, Data: Struct, State: EpisodeState](ABC):
         """Return what local credit requires and this env lacks, or None."""
 
     @abstractmethod
-    def compute_local_returns(self, discount: float, discount_stays: float | None = None) -> Array:
+    def compute_local_returns(
+        self, discount: float, discount_durations: float | None = None
+    ) -> Array:
         """Return (n_problems, samples, n_positions): the return of the servers near a position.
 
         It requires ended episodes, played with RolloutConfig.record_credit. With has_time, later
-        slots are discounted: by discount each, or by 1/e over discount_stays mean stays.
+        slots are discounted: by discount each, or by 1/e over discount_durations mean stays.
         """
 
     @abstractmethod
@@ -319,7 +321,9 @@ class BatchedSimulator[P: Problem, Data: Struct, State: EpisodeState](ABC):
         indices = range(len(problems)) if indices is None else indices
         problem_count = self.num_envs // self.rollout.samples
         if self.has_pool:
-            problem_count = max(len(self.problems), max(indices) + 1)
+            problem_count = self.sizes.get("problems", len(problems))
+            if max(indices) >= problem_count:  # A refresh. Headroom makes the growth rare.
+                problem_count = max(max(indices) + 1, problem_count + problem_count // 2)
         self._reserve_arrays([self._get_sizes(problem) for problem in problems], problem_count)
         for index, problem in zip(indices, problems, strict=True):
             self._load_problem(self._host_data, index, problem)
@@ -385,18 +389,25 @@ class BatchedSimulator[P: Problem, Data: Struct, State: EpisodeState](ABC):
             self.state.problem_index[:] = self.backend.from_numpy(groups)
         if any(self.feature_counts):
             self._reserve_feature_arrays(sizes)
-        first_new_resource = self.sizes.get("R", 0)
-        self.state.inverse_references[..., first_new_resource:] = UNDEMANDED_INVERSE
+        self._initialize_resources(self.sizes.get("R", 0))
         self.sizes = sizes
         self._bind_arrays()
+
+    def _initialize_resources(self, first_resource: int) -> None:
+        """Initialize the new columns from first_resource on, which no loaded problem has."""
+        self.state.inverse_references[..., first_resource:] = UNDEMANDED_INVERSE
 
     def _check_row_count(self, problem_count: int, sizes: Mapping[str, int], is_pool: bool) -> None:
         row_count = problem_count * sizes["users"] + self.num_envs * sizes["servers"]
         if row_count > MAX_TOTAL_ROWS:
-            pool = f" with problem_pool={problem_count:,}" if is_pool else ""
+            is_pool_larger = is_pool and 2 * problem_count * sizes["users"] > row_count
+            option = f"num_envs={self.num_envs:,}"
+            if is_pool_larger:
+                option = f"problem_pool={problem_count:,}"
             raise ValueError(
-                f"num_envs={self.num_envs:,}{pool} requires {row_count:,} rows of users and "
-                f"servers; the limit is {MAX_TOTAL_ROWS:,}"
+                f"{option} requires {row_count:,} rows of users and servers, as each problem is "
+                f"padded to the largest, of {sizes['users']:,} users; the limit is "
+                f"{MAX_TOTAL_ROWS:,}"
             )
 
     def _reserve_feature_arrays(self, sizes: Mapping[str, int]) -> None:

@@ -12,10 +12,10 @@ from gymnasium.vector.utils import batch_space
 from numpy.typing import ArrayLike
 
 from edgegym.backends import Device
-from edgegym.pools import MAX_POOL_SIZE
+from edgegym.pools import check_pool_size, require_pool, validate_pool_seed
 from edgegym.rendering import Viewer
 from edgegym.structs import Array
-from edgegym.validation import check_choice, check_count, reject_options
+from edgegym.validation import check_choice, check_count
 from eua_gym.env import FIGURE_SIZE, SimulatorEnv
 from eua_gym.final_step import pack_final_step
 from eua_gym.pool import PooledResets
@@ -65,10 +65,9 @@ class SimulatorVectorEnv(VectorEnv):
         check_choice("render_mode", render_mode, (None, "rgb_array"))
         if max_episode_steps is not None:
             check_count("max_episode_steps", max_episode_steps)
-        if problem_pool is not None:
-            check_count("problem_pool", problem_pool, 1, MAX_POOL_SIZE)
-        if pool_seed is not None:
-            check_count("pool_seed", pool_seed, 0, 2**63 - 1)
+        check_pool_size(problem_pool)
+        self.problem_pool = problem_pool
+        self.pool_seed = validate_pool_seed(problem_pool, pool_seed)
         simulator = self.env_type(**options).simulator.replicate(num_envs, device)
         simulator.is_stepped_by_env = True
         self.simulator = simulator
@@ -92,13 +91,13 @@ class SimulatorVectorEnv(VectorEnv):
         self._reserved_steps = 0
         self._is_running = False
         self._resets: Resets
+        self._pool: PooledResets | None = None
         if problem_pool is None:
-            reject_options("without a problem_pool", pool_seed=pool_seed)
             self._resets = SampledResets(simulator, max_episode_steps)
         else:
             has_autoreset = self.autoreset_mode != AutoresetMode.DISABLED
-            self._resets = PooledResets(
-                simulator, max_episode_steps, problem_pool, pool_seed or 0, has_autoreset
+            self._resets = self._pool = PooledResets(
+                simulator, max_episode_steps, problem_pool, self.pool_seed, has_autoreset
             )
 
     @property  # type: ignore[misc]
@@ -128,9 +127,7 @@ class SimulatorVectorEnv(VectorEnv):
         Args:
             count: The number to replace, oldest first. The default is all.
         """
-        if not isinstance(self._resets, PooledResets):
-            raise ValueError("refresh_pool requires an env that was made with problem_pool=")
-        self._resets.refresh_problems(count)
+        require_pool(self._pool).refresh_problems(count)
 
     def _require_reset(self) -> None:
         if not self._is_running:
@@ -169,13 +166,14 @@ class SimulatorVectorEnv(VectorEnv):
             mask = shared_options.pop("reset_mask", is_selected)
             is_host_needed = seed is not None or not self.simulator.has_pool
             is_selected = self._validate_reset_mask(mask, is_host_needed)
-            options = [shared_options] * self.num_envs
+            options = [shared_options] * self.num_envs if shared_options else None
         if isinstance(seed, int | np.integer):
             seed = range(int(seed), int(seed) + self.num_envs)
         seed_count = self.num_envs if seed is None else len(seed)
-        if not seed_count == len(options) == self.num_envs:
+        option_count = self.num_envs if options is None else len(options)
+        if not seed_count == option_count == self.num_envs:
             raise ValueError(
-                f"got {seed_count} seeds and {len(options)} options for {self.num_envs} envs"
+                f"got {seed_count} seeds and {option_count} options for {self.num_envs} envs"
             )
         if seed is not None:
             seeds = ((index, seed[index]) for index in np.flatnonzero(is_selected).tolist())
@@ -243,7 +241,7 @@ class SimulatorVectorEnv(VectorEnv):
                 return getattr(self, name)[env_index]
             case "observation_space" | "action_space":
                 return getattr(self, f"single_{name}")
-            case "reset" | "step" | "close":
+            case "reset" | "step" | "close" | "refresh_pool":
                 raise AttributeError(
                     f"{name} of one env is not available; call it on the vector env"
                 )

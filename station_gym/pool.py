@@ -6,7 +6,7 @@ import numpy as np
 
 from edgegym.backends import Backend
 from edgegym.jit import get_thread_count, get_thread_index, jit_without_allocation
-from edgegym.pools import MAX_POOL_SIZE, POOL_STREAM, sample_pool
+from edgegym.pools import POOL_STREAM, check_pool_size, sample_pool
 from edgegym.rng import random_int
 from edgegym.structs import Array
 from edgegym.validation import check_count
@@ -31,8 +31,7 @@ class TracePool:
     def __init__(self, simulator: StationSimulator, size: int, seed: int) -> None:
         config = simulator.config
         record_count = config.get_max_client_count() + config.n_stations
-        check_count("problem_pool", size, 1, min(MAX_POOL_SIZE, MAX_RECORDS // record_count))
-        check_count("pool_seed", seed, 0, 2**63 - 1)
+        check_pool_size(size, MAX_RECORDS // record_count)
         self.simulator = simulator
         self.size = int(size)
         self.seed = seed
@@ -45,11 +44,11 @@ class TracePool:
         """Replace the count oldest traces with new samples."""
         check_count("count", count, 1, self.size)
         simulator = self.simulator
-        numbers = range(self.sampled_count, self.sampled_count + count)
-        traces = sample_pool(partial(sample_trace, simulator.config), self.seed, numbers)
+        sample_indices = range(self.sampled_count, self.sampled_count + count)
+        traces = sample_pool(partial(sample_trace, simulator.config), self.seed, sample_indices)
         host_data = simulator.allocate_data(count, Backend())
         write_traces(host_data, traces)
-        rows = [number % self.size for number in numbers]
+        rows = [index % self.size for index in sample_indices]
         for name in TRACE_FIELDS:
             getattr(self.data, name)[rows] = simulator.backend.from_numpy(getattr(host_data, name))
         self.traces.update(zip(rows, traces, strict=True))

@@ -7,9 +7,10 @@ from gymnasium import spaces
 from gymnasium.utils import seeding
 
 from edgegym.backends import Device
+from edgegym.pools import require_pool, validate_pool_seed
 from edgegym.rendering import Viewer
 from edgegym.structs import Array
-from edgegym.validation import check_choice, check_count, reject_options
+from edgegym.validation import check_choice, check_count
 from station_gym.config import Config
 from station_gym.metrics import Metrics, compute_metrics
 from station_gym.observation import create_observation_space
@@ -61,12 +62,10 @@ class StationVectorEnv:
         self._pool: TracePool | None = None
         self._pick_seed: int | None = None
         self._pick_count = 0  # The resets since _pick_seed was set.
-        if problem_pool is None:
-            reject_options("without a problem_pool", pool_seed=pool_seed)
-        else:
-            self._pool = TracePool(
-                self.simulator, problem_pool, 0 if pool_seed is None else pool_seed
-            )
+        self.problem_pool = problem_pool
+        self.pool_seed = validate_pool_seed(problem_pool, pool_seed)
+        if problem_pool is not None:
+            self._pool = TracePool(self.simulator, problem_pool, self.pool_seed)
 
     @property
     def truncated(self) -> bool:
@@ -105,9 +104,8 @@ class StationVectorEnv:
         Args:
             count: The number to replace, oldest first. The default is all.
         """
-        if self._pool is None:
-            raise ValueError("refresh_pool requires an env that was made with problem_pool=")
-        self._pool.refresh_traces(self._pool.size if count is None else count)
+        pool = require_pool(self._pool)
+        pool.refresh_traces(pool.size if count is None else count)
 
     def step(self, actions: Array) -> TimeStep:
         """Play one round in every env.

@@ -19,6 +19,7 @@ from agents.dsam.model import DSAM
 from agents.reinforce.fused_learner import FusedLearner
 from agents.training import distributed
 from agents.training.devices import GraphedFunction, enable_mixed_precision
+from edgegym.validation import reject_options
 from eua_gym import UniformUserGenerator, UtilizationObjective
 from eua_gym.core.instance import CAPACITY_OFFSET, RADIUS_COLUMN
 from eua_gym.static.dense_credit import compute_excess_loads, sum_neighborhoods
@@ -56,7 +57,6 @@ def is_supported(config: DSAMLearnerConfig) -> bool:
         and len(servers) <= MAX_SERVERS
         and config.model.width <= MAX_WIDTH
         and not config.standardize
-        and config.problem_pool is None  # DeviceSampler has no cost on the host.
     )
 
 
@@ -110,6 +110,9 @@ class DeviceLearner(FusedLearner):
     def __init__(self, config: DSAMLearnerConfig, model: DSAM, device: torch.device) -> None:
         from agents.dsam import triton_rollout
 
+        reject_options(
+            "with DSAM's device step, which samples on the GPU", problem_pool=config.problem_pool
+        )
         super().__init__(config, model, device)
         simulator = config.make_simulator()
         assert isinstance(simulator.scenario.generator, UniformUserGenerator)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 
 from agents.training.config import RunConfig
-from edgegym.pools import MAX_POOL_SIZE
+from edgegym.pools import check_pool_size
 from edgegym.validation import check_count, check_number, check_positive
 from station_gym import StationVectorEnv
 
@@ -52,8 +52,7 @@ class PPOConfig(RunConfig):
         for name in ("num_envs", "rounds", "epochs", "minibatches", "validation_episodes"):
             if getattr(self, name) is not None:
                 check_count(name, getattr(self, name))
-        if self.problem_pool is not None:
-            check_count("problem_pool", self.problem_pool, 1, MAX_POOL_SIZE)
+        check_pool_size(self.problem_pool)
         for name in ("discount", "gae_lambda", "entropy"):
             check_number(name, getattr(self, name), 0, 1)
         check_number("peak_penalty", self.peak_penalty)

@@ -81,15 +81,18 @@ class PolicyTraining(ModuleLearnerConfig):
         if simulator.has_time:  # Episodes are 4 to 26 times as long as static ones.
             defaults = {"batch_size": 32, "samples": 16} if on_gpu else {}
             defaults = {"batch_size": 8, "samples": 8, "minibatches": 8} | defaults
-        elif self.discount != PolicyTraining.discount or self.discount_stays is not None:
-            raise ValueError(f"discount has no effect in {self.env}, which is static")
+        elif option := self.find_discount_option():
+            raise ValueError(f"{option} has no effect in {self.env}, which is static")
         elif on_gpu:
             defaults = {"batch_size": 64, "samples": 128, "minibatches": 8}
         else:
             defaults = {"batch_size": 8, "samples": 8, "minibatches": 2}
         if simulator.observation_config.has_candidates:
             defaults["candidate_columns"] = simulator.candidate_sizes[0]
-        return ReinforceConfig.resolve_defaults(self.fill_unset(defaults), device)
+        config = ReinforceConfig.resolve_defaults(self.fill_unset(defaults), device)
+        if config.baseline != "local":
+            reject_options('without baseline="local"', discount_durations=self.discount_durations)
+        return config
 
     def _get_input_space(self, simulator: Simulator) -> spaces.Dict:
         """Return the simulator's observation space, with candidate_columns columns."""

@@ -11,7 +11,7 @@ from agents.reinforce.baselines import BaselineName
 from agents.seeds import Stream, make_rng
 from agents.training.config import CODE_MARKER, Hidden, RunConfig, contains_code
 from edgegym.fingerprints import compute_fingerprint, compute_rounded_fingerprint
-from edgegym.pools import MAX_POOL_SIZE
+from edgegym.pools import check_pool_size
 from edgegym.validation import check_choice, check_count, check_number, check_positive
 from eua_gym.env import SimulatorEnv, list_step_overrides
 from eua_gym.observation import ObservationConfig
@@ -89,8 +89,7 @@ class ReinforceConfig(RunConfig):
         for name in ("batch_size", "samples", "validation_instances", "epoch_steps"):
             if getattr(self, name) is not None:
                 check_count(name, getattr(self, name))
-        if self.problem_pool is not None:
-            check_count("problem_pool", self.problem_pool, 1, MAX_POOL_SIZE)
+        check_pool_size(self.problem_pool)
         if self.samples == 1 and self.baseline not in ("scst", "ema"):
             raise ValueError("samples must be at least 2 with the shared and local baselines")
         check_count("warmup_steps", self.warmup_steps, 0)

@@ -48,8 +48,8 @@ class ReinforceLearner[Config: ReinforceConfig, Model: nn.Module]:
     def create_pool[P](self, sample_problem: Callable[[np.random.Generator], P]) -> list[P]:
         """Return the problems of config.problem_pool. It is empty without that setting."""
         with enable_progress(self.config.progress):
-            numbers = range(self.config.problem_pool or 0)
-            return sample_pool(sample_problem, self.config.seed, numbers)
+            sample_indices = range(self.config.problem_pool or 0)
+            return sample_pool(sample_problem, self.config.seed, sample_indices)
 
     def make_validation_rngs(self) -> list[np.random.Generator]:
         count = self.config.validation_instances

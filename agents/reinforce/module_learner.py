@@ -43,8 +43,8 @@ class ModuleLearnerConfig(ReinforceConfig):
     2, or 8 in an online env or on a GPU."""
     discount: float = 0.99
     """The discount per slot of local credit in an online env."""
-    discount_stays: float | None = None
-    """Instead of discount, let credit fall by 1/e over this many mean stays of each trace."""
+    discount_durations: float | None = None
+    """Instead of discount, let credit fall by 1/e over this many mean durations of each trace."""
     balance: bool = False
     """Weight problems equally, not by their number of decisions. It helps the short ones."""
     candidate_columns: int | None = None
@@ -55,14 +55,20 @@ class ModuleLearnerConfig(ReinforceConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_number("discount", self.discount, 0, 1)
-        if self.discount_stays is not None:
-            check_positive("discount_stays", self.discount_stays)
+        if self.discount_durations is not None:
+            check_positive("discount_durations", self.discount_durations)
             if self.discount != ModuleLearnerConfig.discount:
-                raise ValueError("discount has no effect with discount_stays")
+                raise ValueError("discount has no effect with discount_durations")
         if self.minibatches is not None:
             check_count("minibatches", self.minibatches, 1, 4096)
         if self.candidate_columns is not None:
             check_count("candidate_columns", self.candidate_columns)
+
+    def find_discount_option(self) -> str | None:
+        """Return the name of the discount option that is set, if any is."""
+        if self.discount_durations is not None:
+            return "discount_durations"
+        return "discount" if self.discount != ModuleLearnerConfig.discount else None
 
 
 def compute_balancing_weights(env_indices: Tensor, samples: int) -> Tensor:
@@ -130,7 +136,9 @@ class ModuleLearner(ReinforceLearner[ModuleLearnerConfig, nn.Module]):
 
     def compute_local_rewards(self) -> Array:
         config = self.config
-        return self.worker.simulator.compute_local_returns(config.discount, config.discount_stays)
+        return self.worker.simulator.compute_local_returns(
+            config.discount, config.discount_durations
+        )
 
     def _normalize_advantages(self, advantages: Tensor, env_indices: Tensor) -> Tensor:
         """Divide advantages (n,) of envs (n,) by their root mean square: of all, or per problem.

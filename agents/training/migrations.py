@@ -62,7 +62,7 @@ def add_missing_settings(checkpoint: _Checkpoint) -> None:
         shape = config["shapes"].get("candidates")
         config.setdefault("candidate_columns", shape[-1] if shape else None)
         config.setdefault("balance", False)
-        config.setdefault("discount_stays", None)
+        config.setdefault("discount_durations", None)
     if "baseline" in config or checkpoint.kind == "ippo":
         config.setdefault("problem_pool", None)
     if checkpoint.kind == "online":

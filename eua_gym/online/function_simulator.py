@@ -132,13 +132,15 @@ class FunctionSimulator(OnlineSimulator):
             "an objective that returns an array per server" if value.server_values is None else None
         )
 
-    def compute_local_returns(self, discount: float, discount_stays: float | None = None) -> Array:
+    def compute_local_returns(
+        self, discount: float, discount_durations: float | None = None
+    ) -> Array:
         for group, trace in enumerate(self.list_group_problems()):
             values = self._update_sums(group).server_values
             assert values is not None
             rewards = self.state.server_rewards[self._get_envs(group)]
             rewards[:, : trace.n_slots, : trace.n_servers] = self.backend.from_numpy(values)
-        return super().compute_local_returns(discount, discount_stays)
+        return super().compute_local_returns(discount, discount_durations)
 
     def evaluate_choices(self, env_index: int, servers: np.ndarray) -> np.ndarray:
         group, episode = divmod(env_index, self.rollout.samples)

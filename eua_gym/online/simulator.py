@@ -14,6 +14,7 @@ from eua_gym.core.instance import CAPACITY_OFFSET, DEMAND_OFFSET, RADIUS_COLUMN,
 from eua_gym.core.trace import MAX_SLOTS, Trace
 from eua_gym.observation import Bounds, ObservationConfig
 from eua_gym.online import choices, kernels
+from eua_gym.online.credit import discount_rewards, find_overlaps
 from eua_gym.online.features import OnlineCandidateField, OnlineContextField
 from eua_gym.online.objective import OnlineObjective, OverriddenCostError
 from eua_gym.online.schedule import convert_decisions
@@ -243,24 +244,23 @@ class OnlineSimulator(BatchedSimulator[Trace, OnlineData, OnlineState]):
     def find_local_credit_obstacle(self) -> str | None:
         return None if self.observation_config.has_candidates else 'observation="candidates"'
 
-    def compute_local_returns(self, discount: float, discount_stays: float | None = None) -> Array:
+    def compute_local_returns(
+        self, discount: float, discount_durations: float | None = None
+    ) -> Array:
         """A position is a slot and a server. It sums the servers whose ranges overlap that one."""
-        returns = self.backend.copy_array(self.state.server_rewards)
-        _, n_slots, n_servers = returns.shape
-        traces = self.list_group_problems()
-        discounts = np.full(len(traces), discount, np.float32)
-        if discount_stays is not None:
-            mean_stays = np.array([trace.durations.mean() for trace in traces])
-            discounts[:] = np.exp(-1 / (discount_stays * mean_stays))
-        env_discounts = self.backend.from_numpy(discounts.repeat(self.rollout.samples)[:, None])
-        for slot in range(n_slots - 2, -1, -1):
-            returns[:, slot] += env_discounts * returns[:, slot + 1]
-        problem_count = len(traces)
-        overlaps = np.zeros((problem_count, n_servers, n_servers), np.float32)
-        for index, trace in enumerate(traces):
-            overlaps[index, : trace.n_servers, : trace.n_servers] = _find_overlaps(trace.servers)
-        sums = returns.reshape(problem_count, -1, n_servers) @ self.backend.from_numpy(overlaps)
-        return sums.reshape(problem_count, self.rollout.samples, -1)
+        backend = self.backend
+        state = self.state
+        returns = backend.copy_array(state.server_rewards)
+        discounts = (float(discount), float(discount_durations or 0))
+        backend.bind_kernel(
+            discount_rewards, self.num_envs, self.data, state, *discounts, returns
+        )()
+        rows = state.problem_index[:: self.rollout.samples]
+        n_servers = returns.shape[2]
+        overlaps = backend.allocate_zeros((len(rows), n_servers, n_servers), np.float32)
+        overlaps[:] = find_overlaps(self.data.servers[rows])
+        sums = returns.reshape(len(rows), -1, n_servers) @ overlaps
+        return sums.reshape(len(rows), self.rollout.samples, -1)
 
     def gather_credit(self, table: Array, decisions: Mapping[str, Array]) -> Array:
         """A decision gets the mean over its legal servers."""
@@ -329,9 +329,3 @@ def _load_servers(data: OnlineData, index: int, trace: Trace) -> None:
     data.n_buckets[index] = len(grid.indptr) - 1
     data.bucket_indptr[index, : len(grid.indptr)] = grid.indptr
     data.bucket_servers[index, : len(grid.servers)] = grid.servers
-
-
-def _find_overlaps(servers: np.ndarray) -> np.ndarray:
-    """Return (m, m) bools: whether the ranges of two of servers (m, 3 + R) overlap."""
-    x, y, radii = servers[:, :CAPACITY_OFFSET].T
-    return np.hypot(x[:, None] - x, y[:, None] - y) <= radii[:, None] + radii

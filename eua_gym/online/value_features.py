@@ -145,10 +145,10 @@ def write_server_forecast(
     chord = MEAN_CHORD_PER_RADIUS * data.servers[index, server, RADIUS_COLUMN]
     crossing_rate = speed / chord if speed < chord else 1.0
     moving_value = max(mean_value - costs[CostField.MIGRATION] * crossing_rate, 0.0)
-    exclusive_share = state.shared_arrivals[env, server] / max(
+    arrival_share = state.shared_arrivals[env, server] / max(
         state.covered_arrivals[env, server], 1.0
     )
     busy_value = _estimate_busy_value(path_value, moving_value, user_count)
-    shared_value = _estimate_busy_value(path_value, moving_value, exclusive_share * user_count)
+    shared_value = _estimate_busy_value(path_value, moving_value, arrival_share * user_count)
     row[OnlineCandidateField.BUSY_PROFIT] = saturate(busy_value - cost, value_unit)
     row[OnlineCandidateField.SHARED_BUSY_PROFIT] = saturate(shared_value - cost, value_unit)

@@ -89,7 +89,7 @@ class DenseCredit:
         num_envs, n_servers = state.user_counts.shape
         n_users = state.allocation.shape[1]
         group_count = num_envs // samples
-        self.server_numbers = backend.from_numpy(np.arange(n_servers))
+        self.server_indices = backend.from_numpy(np.arange(n_servers))
         self.linear_rewards = backend.allocate_zeros((num_envs, n_servers), np.float64)
         self.covered = backend.allocate_zeros((group_count, n_users, n_servers), np.float64)
         self.launch_linear_rewards = backend.bind_kernel(
@@ -111,7 +111,7 @@ class DenseCredit:
         self.launch_coverage()
         rows = state.problem_index[:: self.samples]
         # Beyond a problem's servers, the arrays may hold the values of an earlier problem.
-        exists = self.server_numbers < data.n_servers[rows][:, None]
+        exists = self.server_indices < data.n_servers[rows][:, None]
         capacities = data.capacities[rows] * exists[..., None]
         is_active = ((self._group_envs(state.user_counts) > 0) & exists[:, None])[..., None]
         excess_loads = compute_excess_loads(

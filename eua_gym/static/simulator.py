@@ -14,7 +14,7 @@ from edgegym.threads import map_in_threads
 from edgegym.validation import check_choice
 from eua_gym.core import rules
 from eua_gym.core.actions import RESET, SKIP
-from eua_gym.core.candidates import CandidateField, ContextField
+from eua_gym.core.candidates import UNDEMANDED_INVERSE, CandidateField, ContextField
 from eua_gym.core.instance import DEMAND_OFFSET, Instance
 from eua_gym.core.objectives import (
     DEFAULT_SERVER_COST,
@@ -134,6 +134,11 @@ class StaticSimulator(BatchedSimulator[Instance, StaticData, StaticState]):
             "USER_TABLE_COLUMNS": DEMAND_OFFSET + sizes["R"] + 1,
         }
 
+    def _initialize_resources(self, first_resource: int) -> None:
+        super()._initialize_resources(first_resource)
+        for data in (self._host_data, self.data):  # A pool's earlier rows are not loaded again.
+            data.inverse_references[..., first_resource:] = UNDEMANDED_INVERSE
+
     def _load_problem(self, data: StaticData, index: int, problem: Instance) -> None:
         if isinstance(self.objective, CompiledObjective):
             terms = self.objective.get_terms(problem)
@@ -245,9 +250,11 @@ class StaticSimulator(BatchedSimulator[Instance, StaticData, StaticState]):
     def find_local_credit_obstacle(self) -> str | None:
         return None if self.is_objective_compiled else "a LinearObjective or the paper's R"
 
-    def compute_local_returns(self, discount: float, discount_stays: float | None = None) -> Array:
+    def compute_local_returns(
+        self, discount: float, discount_durations: float | None = None
+    ) -> Array:
         """A position is a step."""
-        pair_count = self.sizes["users"] * self.sizes["servers"]
+        pair_count = max(self.sizes["users"], self.sizes["servers"]) * self.sizes["servers"]
         dense_size = pair_count * self.num_envs // self.rollout.samples
         if self.backend.device is not None and dense_size <= MAX_DENSE_CREDIT_PAIRS:
             return self._dense_credit.compute_credit()

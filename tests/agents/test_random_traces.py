@@ -11,7 +11,7 @@ from agents.online.config import OnlineTraining
 from agents.reinforce.module_learner import compute_balancing_weights
 from eua_gym.online.trace_costs import TraceCosts, TraceWithCosts
 from eua_gym.protocols import RolloutConfig
-from tests.agents.training_cases import CONFIGS
+from tests.agents.training_cases import CONFIGS, compute_gradient
 from tests.eua_gym.test_online_env import make_trace
 
 
@@ -76,3 +76,25 @@ def test_balance_scales_the_advantages(monkeypatch):
     assert weights.min() < weights.max()
     expected = plain["advantages"] * weights
     torch.testing.assert_close(collect_decisions(balance=True)["advantages"], expected)
+
+
+def test_discount_durations_reaches_the_credit():
+    """Over very many durations there is no discount, and over very few only one slot counts."""
+    cpu = torch.device("cpu")
+    for durations, discount in ((1e9, 1.0), (1e-9, 0.0)):
+        actual = compute_gradient(replace(CONFIGS["online"], discount_durations=durations), cpu)
+        expected = compute_gradient(replace(CONFIGS["online"], discount=discount), cpu)
+        torch.testing.assert_close(actual, expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("mlp", {}, "which is static"),
+        ("online", {"baseline": "shared"}, 'without baseline="local"'),
+    ],
+)
+def test_discount_durations_is_refused_without_effect(name, options, message):
+    config = replace(CONFIGS[name], discount_durations=2, **options)
+    with pytest.raises(ValueError, match=f"discount_durations.*{message}"):
+        config.resolve_defaults(torch.device("cpu"))

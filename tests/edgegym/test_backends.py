@@ -18,6 +18,7 @@ from agents.reinforce.rollout import RolloutWorker, sample_actions
 from edgegym.backends import TorchBackend
 from edgegym.cuda_launch import PreparedLaunch
 from eua_gym import LinearObjective, RandomCityGenerator
+from eua_gym.online.credit import discount_rewards
 from eua_gym.pool_kernel import prepare_actions
 from eua_gym.protocols import RolloutConfig
 from eua_gym.static.dense_credit import write_coverage, write_linear_rewards
@@ -110,14 +111,16 @@ def test_pooled_env_never_waits_for_the_host_at_a_reset(device, mode):
     envs = gymnasium.make_vec("EUA-v0", 4, device=device, **options)
     observation, _ = envs.reset(seed=0)
     envs.step(observation["action_mask"].argmax(1))
-    torch.cuda.set_sync_debug_mode("error") if device == "cuda" else None
+    if device == "cuda":
+        torch.cuda.set_sync_debug_mode("error")
     try:
         for _ in range(9):
             observation, _, terminated, *_ = envs.step(observation["action_mask"].argmax(1))
             if mode == AutoresetMode.DISABLED:
                 observation, _ = envs.reset(options={"reset_mask": terminated})
     finally:
-        torch.cuda.set_sync_debug_mode("default") if device == "cuda" else None
+        if device == "cuda":
+            torch.cuda.set_sync_debug_mode("default")
     assert observation["action_mask"].device.type == device
 
 
@@ -154,13 +157,15 @@ def test_steps_never_wait_for_the_host_within_an_episode(device):
         StationVectorEnv(2, device=device),
     )
     observation, step = eua.reset(seed=0)[0], station.reset(0)
-    torch.cuda.set_sync_debug_mode("error") if device == "cuda" else None
+    if device == "cuda":
+        torch.cuda.set_sync_debug_mode("error")
     try:
         for _ in range(3):
             observation = eua.step(observation["action_mask"].argmax(1))[0]
             step = station.step(step.masks.argmax(2))
     finally:
-        torch.cuda.set_sync_debug_mode("default") if device == "cuda" else None
+        if device == "cuda":
+            torch.cuda.set_sync_debug_mode("default")
     assert observation["candidates"].device.type == step.observations.device.type == device
 
 
@@ -261,6 +266,10 @@ def get_kernel_and_arguments(name):
             "linear_rewards": (write_linear_rewards, (data, state, np.zeros((1, 1)))),
             "coverage": (write_coverage, (data, state, 1, np.zeros((1, 1, 1)))),
         }[name]
+    if name == "discount":
+        simulator = gymnasium.make_vec("EUA-Online-v0", 1, problem_pool=1).simulator
+        state = simulator.state
+        return discount_rewards, (simulator.data, state, 0.5, 0.5, state.server_rewards)
     if " " in name:
         env = gymnasium.make(name.split()[0], observation=name.split()[1]).unwrapped
         env.reset()
@@ -288,8 +297,15 @@ def get_kernel_and_arguments(name):
             for env_id in ("EUA-v0", "EUA-Mobile-v0")
             for kind in ("servers", "candidates")
         ),
-        *("station", "station-pool", "sampler", "inputs", "distribution"),
-        *("pool", "linear_rewards", "coverage"),
+        "station",
+        "station-pool",
+        "sampler",
+        "inputs",
+        "distribution",
+        "pool",
+        "linear_rewards",
+        "coverage",
+        "discount",
     ],
 )
 def test_kernel_compiles_for_sm_80_and_sm_90(name):

@@ -86,4 +86,4 @@ def test_online_utilization_credit_sums_to_zero():
 def test_online_credit_can_be_discounted_by_the_mean_stay():
     simulator = play_trace()
     expected = simulator.compute_local_returns(np.exp(-1 / (3 * 5 / 3)))  # The mean stay is 5 / 3.
-    assert simulator.compute_local_returns(0.5, discount_stays=3) == pytest.approx(expected)
+    assert simulator.compute_local_returns(0.5, discount_durations=3) == pytest.approx(expected)

@@ -16,19 +16,21 @@ ENV_COUNT = 3
 
 
 def sample_instance(rng):
-    """The numbers of users and servers vary."""
+    """The numbers of users and servers vary. Some instances have a further resource."""
     n_users = rng.integers(2, 7)
     n_servers = rng.integers(2, 5)
-    users = np.column_stack([rng.uniform(0, 200, (n_users, 2)), rng.uniform(1, 4, n_users)])
+    n_resources = 1 + (rng.random() < 0.25)
+    demands = rng.uniform(1, 4, (n_users, n_resources))
+    users = np.column_stack([rng.uniform(0, 200, (n_users, 2)), demands])
     sites = rng.uniform(0, 200, (n_servers, 2))
-    servers = np.column_stack([sites, np.full((n_servers, 2), [150, 6])])
+    servers = np.column_stack([sites, np.tile([150] + [6] * n_resources, (n_servers, 1))])
     return Instance(users, servers)
 
 
 def sample_trace(rng):
     instance = sample_instance(rng)
     slots = rng.integers(1, 5, (2, instance.n_users))
-    return Trace(instance.users, instance.servers, *slots, user_features=instance.demands)
+    return Trace(instance.users, instance.servers, *slots, user_features=instance.demands[:, :1])
 
 
 def count_served(instance, allocation, previous=None):
@@ -72,7 +74,13 @@ def test_pooled_env_matches_single_envs_across_resets_and_refreshes(case, mode, 
     env_id, problem_name, options = CASES[case]
     options = options | {"observation": "candidates", "max_episode_steps": 5}
     envs = gymnasium.make_vec(
-        env_id, ENV_COUNT, problem_pool=4, autoreset_mode=mode, device=device, **options
+        env_id,
+        ENV_COUNT,
+        problem_pool=4,
+        pool_seed=4,
+        autoreset_mode=mode,
+        device=device,
+        **options,
     )
     singles = [gymnasium.make(env_id, **options) for _ in range(ENV_COUNT)]
 
@@ -82,6 +90,7 @@ def test_pooled_env_matches_single_envs_across_resets_and_refreshes(case, mode, 
         assert_same_observation(observations, index, expected)
 
     observations, _ = envs.reset(seed=0)
+    assert envs.simulator.sizes["R"] == 1
     for index in range(ENV_COUNT):
         reset_single(index, observations)
     rng = np.random.default_rng(0)
@@ -105,6 +114,7 @@ def test_pooled_env_matches_single_envs_across_resets_and_refreshes(case, mode, 
             if any(actual[1:]) and mode == AutoresetMode.SAME_STEP:
                 assert infos["_final_obs"][index]
                 final_observation = infos["final_obs"][index]
+                assert len(infos["final_obs"][infos["_final_obs"]]) == infos["_final_obs"].sum()
                 np.testing.assert_equal(
                     {key: np.asarray(value) for key, value in final_observation.items()}, expected
                 )
@@ -118,6 +128,7 @@ def test_pooled_env_matches_single_envs_across_resets_and_refreshes(case, mode, 
             observations, _ = envs.reset(options={"reset_mask": terminated | truncated})
             for index in np.flatnonzero(has_ended):
                 reset_single(index, observations)
+    assert envs.simulator.sizes["R"] == 2
     assert end_counts[True, False] > 0
     assert end_counts[False, True] > 0
 
@@ -187,7 +198,15 @@ def test_sb3_env_takes_a_pool():
         _, _, has_ended, infos = envs.step(np.zeros(50, int))
     assert has_ended.all()
     assert "terminal_observation" in infos[0]
-    assert len(set(list_positions(envs.native))) == 2
+    positions = set(list_positions(envs.native))
+    assert len(positions) == 2
+    envs.refresh_pool()
+    envs.reset()
+    assert positions.isdisjoint(list_positions(envs.native))
+    with pytest.raises(AttributeError, match="share one pool"):
+        envs.env_method("refresh_pool")
+    with pytest.raises(AttributeError, match="cannot be set on a running env"):
+        envs.set_attr("pool_seed", 1)
 
 
 def test_pooled_env_requires_resets():
