@@ -24,13 +24,15 @@ from eua_gym.core.instance import SERVER_COLUMNS, USER_COLUMNS
 from eua_gym.io import read_tables
 
 CLI = ("-m", "agents.cli")
+FIRST_STEP = "import eua_gym, gymnasium\nenv = gymnasium.make({!r}, observation={!r})\n"
+FIRST_STEP += "env.reset(); env.step(0)"
 FIRST_CALLS = {
-    "import eua_gym to the first step": "import eua_gym, gymnasium\n"
-    "env = gymnasium.make('EUA-v0'); env.reset(); env.step(0)",
+    f"the first step of {env_id}, {observation}": FIRST_STEP.format(env_id, observation)
+    for env_id in ("EUA-v0", "EUA-Online-v0", "EUA-Mobile-v0")
+    for observation in ("servers", "candidates")
+} | {
     "import station_gym to the first step": "import station_gym\n"
     "env = station_gym.parallel_env(); env.reset(); env.step(dict.fromkeys(env.agents, 1))",
-    "import eua_gym to the first online step": "import eua_gym, gymnasium\n"
-    "env = gymnasium.make('EUA-Online-v0'); env.reset(); env.step(0)",
     "import agents to the first search": "import agents, eua_gym\n"
     "agents.load('search').allocate(eua_gym.Scenario().sample(0))",
 }
