@@ -11,6 +11,7 @@ import agents
 from agents.cli import main
 from agents.dsam.training import DSAMTraining
 from agents.graph.config import GraphTraining
+from agents.mlp import MLPPolicy
 from agents.reinforce.rollout import sample_actions
 from agents.seeds import Stream, make_rng
 from agents.training import train
@@ -85,10 +86,19 @@ def test_fused_trainers_take_a_generator_and_an_objective(config_type, objective
     assert best.get("env", best["validation/reward"]) == pytest.approx(expected, abs=1e-3)
 
 
+class CloudBiasedPolicy(MLPPolicy):
+    """It starts by serving nobody, where some random weights already score near the optimum."""
+
+    def __init__(self, observation_space):
+        super().__init__(observation_space)
+        nn.init.constant_(self.network[-1].bias, -0.2)
+
+
 def test_module_learns_online(tmp_path):
     options = {"n_users": 150, "n_slots": 20, "server_fraction": 0.1, "server_cost": 1}
-    options["seed"] = 2  # Its first weights serve almost nobody; others happen to start near 0.5.
-    run = agents.train_policy("mlp", "EUA-Mobile-v0", steps=8, out=tmp_path, **options, **SMALL)
+    run = agents.train_policy(
+        CloudBiasedPolicy, "EUA-Mobile-v0", steps=8, out=tmp_path, **options, **SMALL
+    )
     assert get_improvement(run) > 0.4
 
 
