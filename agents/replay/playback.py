@@ -127,7 +127,7 @@ class Playback:
         state = self.simulator.state
         if self.trace.paths is None:
             return float(state.decision_count[0] / self.trace.n_users)
-        return float(state.present_user_slots[0] / self.simulator.data.user_slot_count[0])
+        return float(state.present_user_slots[0] / self.trace.durations.sum())
 
 
 def replay_trace(

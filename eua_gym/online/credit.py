@@ -28,8 +28,7 @@ def discount_rewards(
         index = state.problem_index[env]
         factor = np.float32(discount)
         if discount_durations > 0:
-            mean_duration = data.user_slot_count[index] / data.n_users[index]
-            factor = np.float32(math.exp(-1 / (discount_durations * mean_duration)))
+            factor = np.float32(math.exp(-1 / (discount_durations * data.mean_duration[index])))
         for slot in range(returns.shape[1] - 2, -1, -1):
             for server in range(returns.shape[2]):
                 returns[env, slot, server] += factor * returns[env, slot + 1, server]

@@ -1,5 +1,7 @@
 """The online simulator whose objective is a user's function of one slot."""
 
+import math
+
 import numpy as np
 
 from edgegym.backends import Backend
@@ -60,18 +62,19 @@ class FunctionSimulator(OnlineSimulator):
         super()._clear_episodes(num_envs, rollout, backend)
         self._sums: dict[int, SlotSums] = {}  # By group of rollout.samples envs.
         # What step has reported: the returns, and the first slot that they lack.
-        self._step_returns = np.zeros(num_envs)
+        self._step_returns = [0.0] * num_envs
         self._step_slots = [0] * num_envs
 
     def _load_problem(self, data: OnlineData, index: int, problem: Trace) -> None:
         super()._load_problem(data, index, problem)
+        data.user_slot_count[index] = math.inf  # It divides the kernel's rewards, so they are 0.
         if not self.has_pool:
             self._clear_sums(index, problem)
 
     def _clear_sums(self, group: int, trace: Trace) -> None:
         self._sums.pop(group, None)
         envs = self._get_envs(group)
-        self._step_returns[envs] = 0
+        self._step_returns[envs] = [0.0] * self.rollout.samples
         # The slots before the first decision count toward the first step, not the reset.
         self._step_slots[envs] = [int(trace.arrivals.min())] * self.rollout.samples
 
@@ -80,10 +83,11 @@ class FunctionSimulator(OnlineSimulator):
 
     def _update_sums(self, group: int) -> SlotSums:
         """Return the sums over the slots that all episodes of a group have finished."""
-        envs = range(self.num_envs)[self._get_envs(group)]
+        samples = self.rollout.samples
+        envs = range(group * samples, (group + 1) * samples)
         if group not in self._sums:
             self._sums[group] = SlotSums(
-                self.get_problem(envs[0]), [self.function], len(envs), self.rollout.record_credit
+                self.get_problem(envs[0]), [self.function], samples, self.rollout.record_credit
             )
         sums = self._sums[group]
         self._add_finished_slots(sums, envs)
@@ -96,17 +100,16 @@ class FunctionSimulator(OnlineSimulator):
             for group, action in enumerate(state.actions[:: self.rollout.samples].tolist()):
                 if action == RESET:
                     self._clear_sums(group, self.get_problem(group * self.rollout.samples))
-        state.rewards[:] = 0
         # For few envs, lists are faster than arrays. For many, the function takes the time.
         is_terminated = state.terminated.tolist()
         for env, slot in enumerate(state.slot.tolist()):
             if slot > self._step_slots[env] or is_terminated[env]:
                 group, episode = divmod(env, self.rollout.samples)
                 total = self._update_sums(group).totals[episode][0]
-                state.rewards[env] = total - self._step_returns.item(env)
+                state.rewards[env] = total - self._step_returns[env]
+                state.info[env, _REWARD] = total
                 self._step_returns[env] = total
                 self._step_slots[env] = slot
-        state.info[:, _REWARD] = self.backend.from_numpy(self._step_returns)
 
     def compute_returns(self) -> np.ndarray:
         groups = range(self.num_envs // self.rollout.samples)

@@ -115,3 +115,9 @@ def is_newly_covered(
         server = state.covering_servers[env, entry]
         is_new |= not rules.is_covered(data.servers[index], server, x, y)
     return is_new
+
+
+@inline
+def compute_speed(velocity: np.ndarray) -> float:
+    """Return the length of velocity (2,)."""
+    return math.sqrt(velocity[0] * velocity[0] + velocity[1] * velocity[1])

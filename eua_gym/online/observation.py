@@ -265,7 +265,7 @@ def _write_context(
     typical_arrivals = (state.observed_arrivals[env] + 1) / (slot + 1) * window
     present_count = state.arrived_count[env] - state.departed_count[env]
     velocity = state.velocities[env, user]
-    speed = math.sqrt(velocity[0] ** 2 + velocity[1] ** 2)
+    speed = movement.compute_speed(velocity)
     count_scale = candidates.SERVER_COUNT_SCALE
 
     context = state.context[env]

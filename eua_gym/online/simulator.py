@@ -175,10 +175,14 @@ class OnlineSimulator(BatchedSimulator[Trace, OnlineData, OnlineState]):
 
     def get_decisions(self, env_index: int, first: int = 0) -> np.ndarray:
         """Return the (k, 3) user, server and slot of the episode's decisions, from first on."""
-        count = int(self.require_reset().state.decision_count[env_index])
+        return self.require_reset()._read_decisions(env_index, first).astype(np.int64)
+
+    def _read_decisions(self, env_index: int, first: int) -> np.ndarray:
+        """Return get_decisions as int32, which may be a view of the state."""
+        count = int(self.state.decision_count[env_index])
         if count > self.sizes["decisions"]:
             raise RuntimeError("the decisions were not recorded: step the env, not its simulator")
-        return self.backend.to_numpy(self.state.decisions[env_index, first:count]).astype(np.int64)
+        return self.backend.to_numpy(self.state.decisions[env_index, first:count])
 
     def get_schedule(self, env_index: int) -> np.ndarray:
         """Return the (n_rows, 4) user, server, first slot and end slot of each stay so far."""
@@ -201,11 +205,12 @@ class OnlineSimulator(BatchedSimulator[Trace, OnlineData, OnlineState]):
     def _add_finished_slots(self, sums: SlotSums, envs: Sequence[int]) -> None:
         """Bring sums up to the slots that all of envs, its episodes, have finished."""
         state = self.state
-        end_slot = min(int(state.slot[env]) + bool(state.terminated[env]) for env in envs)
+        end_slot = MAX_SLOTS
+        for env in envs:
+            end_slot = min(end_slot, int(state.slot[env]) + bool(state.terminated[env]))
         if end_slot > sums.cursor.slot:
-            sums.add_slots(
-                end_slot, list(map(self.get_decisions, envs, sums.decision_counts, strict=True))
-            )
+            decisions = list(map(self._read_decisions, envs, sums.decision_counts, strict=True))
+            sums.add_slots(end_slot, decisions)
 
     def compute_metrics(self) -> list[dict[str, float]]:
         rows = super().compute_metrics()
@@ -298,6 +303,7 @@ def _load_sessions(data: OnlineData, index: int, trace: Trace) -> None:
     data.n_users[index] = trace.n_users
     data.n_slots[index] = trace.n_slots
     data.user_slot_count[index] = trace.durations.sum()
+    data.mean_duration[index] = data.user_slot_count[index] / trace.n_users
     data.has_horizon[index] = trace.horizon is not None
     data.is_mobile[index] = trace.paths is not None
     data.positions[index, users] = trace.users[:, :DEMAND_OFFSET]

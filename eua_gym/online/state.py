@@ -37,6 +37,7 @@ class OnlineData(NamedTuple):
     n_users: Annotated[Array, "int64[problems]"]
     n_slots: Annotated[Array, "int64[problems]"]
     user_slot_count: Annotated[Array, "float64[problems]"]
+    mean_duration: Annotated[Array, "float64[problems]"]  # For local credit; no agent sees it.
     has_horizon: Annotated[Array, "bool[problems]"]
     is_mobile: Annotated[Array, "bool[problems]"]
     positions: Annotated[Array, "float64[problems, users, 2]"]

@@ -11,6 +11,7 @@ from edgegym.jit import inline
 from eua_gym.core.candidates import saturate
 from eua_gym.core.instance import RADIUS_COLUMN
 from eua_gym.online.features import OnlineCandidateField
+from eua_gym.online.movement import compute_speed
 from eua_gym.online.objective import CostField, compute_decision_value, compute_slot_value
 from eua_gym.online.state import OnlineData, OnlineSettings, OnlineState
 
@@ -140,8 +141,7 @@ def write_server_forecast(
     row[OnlineCandidateField.SERVER_PROFIT] = saturate(profit, cost + value_unit)
 
     # If later users move as the current one does, each crossing of the range costs a migration.
-    velocity = state.velocities[env, state.current_user[env]]
-    speed = math.sqrt(velocity[0] * velocity[0] + velocity[1] * velocity[1])
+    speed = compute_speed(state.velocities[env, state.current_user[env]])
     chord = MEAN_CHORD_PER_RADIUS * data.servers[index, server, RADIUS_COLUMN]
     crossing_rate = speed / chord if speed < chord else 1.0
     moving_value = max(mean_value - costs[CostField.MIGRATION] * crossing_rate, 0.0)
