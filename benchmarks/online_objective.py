@@ -48,11 +48,11 @@ def compute_profit(
     return revenues - IDLE_POWER * (loads > 0) - PEAK_LOAD_POWER * utilizations**3
 
 
-def _train_and_compare(env_id: str, steps: int) -> None:
+def _train_and_compare(env_id: str, **settings: float) -> None:
     with tempfile.TemporaryDirectory() as directory:
         start_time = time.perf_counter()
         run = agents.train_policy(
-            "mlp", env_id, objective=compute_profit, steps=steps, out=directory, progress=False
+            "mlp", env_id, objective=compute_profit, out=directory, progress=False, **settings
         )
         print_result("training", f"{time.perf_counter() - start_time:.0f} s")
         entries = {name: name for name in BASELINES} | {"mlp": str(run)}
@@ -69,8 +69,16 @@ def compare_stationary() -> None:
 
 
 def compare_mobile() -> None:
-    """the same on EUA-Mobile-v0"""
-    _train_and_compare("EUA-Mobile-v0", steps=30)
+    """the same on EUA-Mobile-v0, whose long episodes call for smaller batches and more updates"""
+    _train_and_compare(
+        "EUA-Mobile-v0",
+        steps=70,
+        batch_size=2,
+        minibatches=32,
+        discount=0.95,
+        learning_rate=1e-2,
+        validation_instances=2,
+    )
 
 
 def _prepare_env_steps(env_id: str, env_count: int, **options: object) -> Callable[[], None]:

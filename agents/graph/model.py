@@ -84,9 +84,8 @@ class GraphPolicy(FusedPolicy[GraphBatch, GraphEncoding]):
         return GraphBatch(instances, objectives, self.config.order, self.device)
 
     def encode_batch(self, batch: GraphBatch) -> GraphEncoding:
-        with enable_mixed_precision(
-            batch.capacities.device, False
-        ):  # The encoder requires float32.
+        # The encoder requires float32.
+        with enable_mixed_precision(batch.capacities.device, False):
             encoding = self.encoder(batch)
         if self.config.gates:
             return encoding

@@ -6,6 +6,8 @@ import pytest
 
 import agents
 from agents.reproduce import deua, geam
+from benchmarks.online import write_sparse_log
+from eua_gym.io import read_trace
 from tests.eua_gym.test_online_env import make_trace
 from tests.oracles import online as oracle
 
@@ -90,3 +92,11 @@ def test_geam_heuristics_match_the_published_figures(data_file, monkeypatch):
     rewards = [float(cell.split()[0]) for cell in rows["R"]]
     assert rewards[:5] == pytest.approx(list(geam.PUBLISHED.values()), abs=0.01)
     assert rewards[-1] > rewards[4] + 0.02
+
+
+def test_shipped_agent_leaves_isolated_sessions_in_the_cloud(tmp_path):
+    write_sparse_log(tmp_path / "sessions.csv")
+    trace = read_trace(sessions=tmp_path / "sessions.csv")
+    rewards = agents.evaluate(["mcf", "online"], "EUA-Online-v0", [trace]).summary()["reward"]
+    assert rewards["mcf"] == pytest.approx(-1)
+    assert rewards["online"] >= -0.01
