@@ -41,7 +41,7 @@ class PooledResets(Resets):
         self.rows = np.arange(size)  # The host's copy of state.rows.
         self.sampled_count = size
         problems = sample_pool(simulator.sample_problem, seed, range(1))
-        simulator.check_pool_size(size, problems[0])
+        simulator.check_pool_row_count(size, problems[0])
         problems += sample_pool(simulator.sample_problem, seed, range(1, size))
         simulator.load_pool(problems)
         backend = simulator.backend

@@ -337,7 +337,7 @@ class BatchedSimulator[P: Problem, Data: Struct, State: EpisodeState](ABC):
             for array, host_array in zip(self.data, self._host_data, strict=True):
                 array[rows] = self.backend.from_numpy(host_array[rows])
 
-    def check_pool_size(self, size: int, problem: P) -> None:
+    def check_pool_row_count(self, size: int, problem: P) -> None:
         """Raise ValueError if a pool of size problems like this one exceeds the size limit."""
         self._check_row_count(size, self._get_sizes(problem), is_pool=True)
 

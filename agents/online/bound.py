@@ -53,6 +53,8 @@ class _BoundComputation:
         self.step_count = step_count
         self.report_progress = report_progress
         self.user_values = objective.get_user_values(trace)
+        self.costs = objective.get_costs(trace)
+        self.value_scale = get_value_scale(trace, objective)
         self.activity_costs = compute_activity_costs(trace, objective)
 
     def bound_window(self, window: Sequence[Period]) -> float:
@@ -94,13 +96,11 @@ class _BoundComputation:
         offsets = users[pair_users, :2] - servers[period.coverage.server_indices, :2]
         user_values = self.user_values[period.users]
         distances = np.hypot(*offsets.T)
-        costs = self.objective.get_costs(self.trace)
-        pair_values = compute_slot_value(costs, user_values[pair_users], 0.0, distances)
+        pair_values = compute_slot_value(self.costs, user_values[pair_users], 0.0, distances)
         model = MILPModel(Instance(users, servers), pair_values, hull_deadline=0)
         coefficients = model.get_coefficients(pair_values, self.activity_costs)
-        scale = get_value_scale(self.trace, self.objective)
-        result = model.maximize(coefficients / scale, self.time_limit, relax=True)
-        return min(scale * result.bound, user_values.clip(min=0).sum())
+        result = model.maximize(coefficients / self.value_scale, self.time_limit, relax=True)
+        return min(self.value_scale * result.bound, user_values.clip(min=0).sum())
 
     def _report_share(self, window: Sequence[Period], share: float) -> None:
         first_slot = window[0].first_slot

@@ -142,7 +142,7 @@ class ReinforceConfig(RunConfig):
                 raise ValueError(f'baseline="local" requires {obstacle}')
             baseline = "shared" if obstacle else "local"
         if self.problem_pool is not None:
-            simulator.check_pool_size(self.problem_pool, simulator.scenario.sample(0))
+            simulator.check_pool_row_count(self.problem_pool, simulator.scenario.sample(0))
         count = self.validation_instances
         if count is None:
             count = VALIDATION_USERS // len(simulator.scenario.sample(0).users)

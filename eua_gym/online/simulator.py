@@ -26,6 +26,7 @@ from eua_gym.simulator import BatchedSimulator
 
 MAX_RECORDED_REWARDS = 500_000_000
 MIN_RESERVED_STEPS = 256
+MAX_OVERLAP_CHUNK_PAIRS = 2**20  # It bounds the float64 temporaries of find_overlaps.
 
 
 @jit
@@ -173,12 +174,12 @@ class OnlineSimulator(BatchedSimulator[Trace, OnlineData, OnlineState]):
             self._reserve_arrays([{"decisions": row_count}], self.sizes["problems"])
         return self.sizes["decisions"] - used_count
 
-    def get_decisions(self, env_index: int, first: int = 0) -> np.ndarray:
-        """Return the (k, 3) user, server and slot of the episode's decisions, from first on."""
-        return self.require_reset()._read_decisions(env_index, first).astype(np.int64)
+    def get_decisions(self, env_index: int) -> np.ndarray:
+        """Return the (k, 3) user, server and slot of the episode's decisions."""
+        return self.require_reset()._read_decisions(env_index, 0).astype(np.int64)
 
     def _read_decisions(self, env_index: int, first: int) -> np.ndarray:
-        """Return get_decisions as int32, which may be a view of the state."""
+        """Return get_decisions from row first on, as int32. It may be a view of the state."""
         count = int(self.state.decision_count[env_index])
         if count > self.sizes["decisions"]:
             raise RuntimeError("the decisions were not recorded: step the env, not its simulator")
@@ -263,7 +264,10 @@ class OnlineSimulator(BatchedSimulator[Trace, OnlineData, OnlineState]):
         rows = state.problem_index[:: self.rollout.samples]
         n_servers = returns.shape[2]
         overlaps = backend.allocate_zeros((len(rows), n_servers, n_servers), np.float32)
-        overlaps[:] = find_overlaps(self.data.servers[rows])
+        chunk_size = max(MAX_OVERLAP_CHUNK_PAIRS // n_servers**2, 1)
+        for first in range(0, len(rows), chunk_size):
+            chunk = slice(first, first + chunk_size)
+            overlaps[chunk] = find_overlaps(self.data.servers[rows[chunk]])
         sums = returns.reshape(len(rows), -1, n_servers) @ overlaps
         return sums.reshape(len(rows), self.rollout.samples, -1)
 

@@ -87,3 +87,17 @@ def test_online_credit_can_be_discounted_by_the_mean_stay():
     simulator = play_trace()
     expected = simulator.compute_local_returns(np.exp(-1 / (3 * 5 / 3)))  # The mean stay is 5 / 3.
     assert simulator.compute_local_returns(0.5, discount_durations=3) == pytest.approx(expected)
+
+
+def test_online_credit_is_independent_of_the_overlap_chunks(monkeypatch):
+    env = gymnasium.make("EUA-Online-v0", n_users=30, n_slots=5, observation="candidates")
+    prototype = env.unwrapped.simulator
+    simulator = prototype.replicate(3, rollout=RolloutConfig(record_credit=True))
+    simulator.reset([prototype.scenario.sample(seed) for seed in range(3)])
+    while not simulator.state.terminated.all():
+        simulator.state.actions[:] = 0
+        simulator.step()
+    expected = simulator.compute_local_returns(0.9)
+    assert expected.any(axis=(1, 2)).all()
+    monkeypatch.setattr("eua_gym.online.simulator.MAX_OVERLAP_CHUNK_PAIRS", 1)
+    np.testing.assert_array_equal(simulator.compute_local_returns(0.9), expected)
